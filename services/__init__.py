@@ -1,0 +1,1 @@
+"""Thin hosts around the library: the command line and the Kafka services."""

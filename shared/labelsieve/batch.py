@@ -1,0 +1,87 @@
+"""Events in columns, the form in which learners and models see them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Record = dict[str, Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Several events. Two batches of one stream may differ in their columns and in their order."""
+
+    ids: Sequence[str]
+    records: Sequence[Record]
+    """The raw events, which the ledger keeps. A reader may build each one on demand."""
+    names: tuple[str, ...]
+    numbers: Floats
+    """One row for each event and one column for each name. NaN is a missing value."""
+    categories: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    texts: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def columns(self, names: tuple[str, ...]) -> Floats:
+        """The numbers under these names, in this order, with NaN for a name that is absent."""
+        if names == self.names:
+            return self.numbers
+        index = {name: column for column, name in enumerate(self.names)}
+        present = [column for column, name in enumerate(names) if name in index]
+        aligned = np.full((len(self), len(names)), np.nan)
+        aligned[:, present] = self.numbers[:, [index[names[column]] for column in present]]
+        return aligned
+
+    def span(self, start: int, stop: int) -> "Batch":
+        """A view of consecutive rows."""
+        return Batch(
+            self.ids[start:stop],
+            self.records[start:stop],
+            self.names,
+            self.numbers[start:stop],
+            {name: values[start:stop] for name, values in self.categories.items()},
+            None if self.texts is None else self.texts[start:stop],
+        )
+
+    def take(self, rows: Sequence[int] | Ints) -> "Batch":
+        """A copy of these rows, which keeps nothing else of this batch alive."""
+        chosen: list[int] = np.asarray(rows, dtype=np.intp).tolist()
+        return Batch(
+            [self.ids[row] for row in chosen],
+            [self.records[row] for row in chosen],
+            self.names,
+            self.numbers[chosen],
+            {name: [values[row] for row in chosen] for name, values in self.categories.items()},
+            None if self.texts is None else [self.texts[row] for row in chosen],
+        )
+
+
+EMPTY = Batch([], [], (), np.empty((0, 0)))
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    """The rows of all these batches, under the union of their columns."""
+    parts = [batch for batch in batches if len(batch)]
+    if len(parts) < 2:
+        return parts[0] if parts else EMPTY
+    names = tuple(dict.fromkeys(chain.from_iterable(dict.fromkeys(part.names for part in parts))))
+    categorical = dict.fromkeys(name for part in parts for name in part.categories)
+    has_text = any(part.texts is not None for part in parts)
+    return Batch(
+        list(chain.from_iterable(part.ids for part in parts)),
+        list(chain.from_iterable(part.records for part in parts)),
+        names,
+        np.concatenate([part.columns(names) for part in parts]),
+        {
+            name: list(chain.from_iterable(part.categories.get(name, [None] * len(part)) for part in parts))
+            for name in categorical
+        },
+        list(chain.from_iterable(part.texts or [""] * len(part) for part in parts)) if has_text else None,
+    )

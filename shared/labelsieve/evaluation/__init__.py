@@ -1,0 +1,1 @@
+"""Simulation and measurement: the only part of the library that sees true labels."""

@@ -1,0 +1,1 @@
+"""Turning files and records into batches of events."""

@@ -1,0 +1,34 @@
+"""Events together with what a file says about their labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from labelsieve.batch import Batch, Ints, join
+from labelsieve.learners.base import Vote
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """The events' records hold neither their labels nor their recorded answers."""
+
+    events: Batch
+    labels: Sequence[str | None]
+    answers: Sequence[tuple[Vote, ...]]
+    """What real labellers said about each event, where the file records it."""
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def take(self, rows: Sequence[int] | Ints) -> "Labelled":
+        return Labelled(
+            self.events.take(rows), [self.labels[row] for row in rows], [self.answers[row] for row in rows]
+        )
+
+
+def join_labelled(parts: Sequence[Labelled]) -> Labelled:
+    return Labelled(
+        join([part.events for part in parts]),
+        list(chain.from_iterable(part.labels for part in parts)),
+        list(chain.from_iterable(part.answers for part in parts)),
+    )

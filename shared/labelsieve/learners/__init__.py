@@ -1,0 +1,32 @@
+"""The learners, by the names that a task uses."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from labelsieve.errors import TaskError
+from labelsieve.learners.base import Learner
+from labelsieve.settings import parse_table
+
+# Imported on demand, so that a command pays only for the learner that it uses.
+LEARNERS = {
+    "sieve": "labelsieve.learners.sieve:SieveLearner",
+    "paper": "labelsieve.learners.paper:PaperLearner",
+    "nb-em": "labelsieve.learners.nb_em:NaiveBayesLearner",
+}
+DEFAULT_LEARNER = "sieve"
+
+
+def learner_type(name: str) -> type[Learner]:
+    if name not in LEARNERS:
+        raise TaskError(f"learner.name: there is no learner {name!r}; choose from {', '.join(LEARNERS)}")
+    module, _, attribute = LEARNERS[name].partition(":")
+    found: type[Learner] = getattr(import_module(module), attribute)
+    return found
+
+
+def make_learner(name: str, options: Mapping[str, Any], rng: np.random.Generator) -> Learner:
+    chosen = learner_type(name)
+    return chosen(parse_table(options, chosen.options_type, "learner"), rng)

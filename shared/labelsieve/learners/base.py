@@ -1,0 +1,163 @@
+"""What the loop needs from a learner and from its model. docs/learners.md says how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from labelsieve.batch import Batch, Floats
+from labelsieve.messages import Role
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """A labeller's standing answer."""
+
+    labeller: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """All that the ledger says about one event, now."""
+
+    key: str
+    event: Batch
+    """The event, as a batch of one."""
+    position: int
+    """How many events the stream had carried when this one entered the ledger."""
+    votes: tuple[Vote, ...] = ()
+    """At most one for each labeller, oldest first. They stay when an expert overrules them."""
+    trusted: str | None = None
+    """The label from an expert, an example or an outcome. It replaces the votes in the model."""
+    waiting: frozenset[Role] = frozenset()
+    """The roles that hold an open question about it."""
+    labeller_rounds: int = 0
+    """Questions put to labellers so far, answered or not."""
+    expert_rounds: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """What may be asked now. What is left unspent is still there later, up to the budget's limits."""
+
+    labels: int
+    reviews: int
+    events_seen: int
+    final: bool = False
+    """The stream has ended, so nothing is gained by saving."""
+    labeller_cost: float = 1.0
+    expert_cost: float = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How a learner would spend an allowance, best first. Second opinions count as labels."""
+
+    ask: Sequence[int] = ()
+    """Rows of the candidates."""
+    second_opinions: Sequence[str] = ()
+    """Keys of cases for another labeller."""
+    reviews: Sequence[str] = ()
+    """Keys of cases for the expert."""
+    dismiss: Sequence[int] = ()
+    """Rows of the candidates that need not be shown again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A learner's present view of a case that has votes."""
+
+    label: str
+    """Most likely the true label, given the votes and the model."""
+    confidence: float
+    suspicion: float
+    """From 0 to 1, the chance that the votes' leading label is wrong."""
+    suspect: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Insight:
+    """What a learner believes about its labellers and its stream."""
+
+    noise: float | None = None
+    """The estimated share of labellers' answers that are wrong."""
+    reliability: Mapping[str, float] = field(default_factory=dict)
+    """For each labeller, the estimated share of answers that are right."""
+    drift: float = 0.0
+    """From 0 (none) to 1 (the model is outdated)."""
+
+
+class Model(ABC):
+    """An immutable scorer of batches. Several threads may use one at once."""
+
+    classes: tuple[str, ...]
+
+    @abstractmethod
+    def probabilities(self, events: Batch) -> Floats:
+        """One row for each event and one column for each of `classes`. Rows sum to 1."""
+
+    def score(self, events: Batch) -> tuple[Floats, Floats]:
+        """The probabilities, and how much each event is worth asking about (higher is more)."""
+        probabilities = self.probabilities(events)
+        return probabilities, 1 - probabilities.max(axis=1)
+
+    @abstractmethod
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        """Settings that JSON can hold, and plain numeric arrays. Nothing is pickled."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        """The model that `dump` described."""
+
+
+class Learner(ABC):
+    """Turns cases into a model, verdicts and questions. It stores nothing: the ledger rebuilds it."""
+
+    options_type: ClassVar[type[Struct]]
+    """The keys of the task's [learner] table, `name` aside."""
+    model_type: ClassVar[type[Model]]
+    sample_size: ClassVar[int] = 0
+    """How many unlabelled events the learner can use."""
+    pool_size: ClassVar[int] = 1000
+    """The most candidates that `plan` is shown. The oldest make way."""
+
+    @abstractmethod
+    def __init__(self, options: Any, rng: np.random.Generator) -> None: ...
+
+    @abstractmethod
+    def learn(self, cases: Sequence[Case], classes: tuple[str, ...]) -> None:
+        """Take these cases, each replacing all that was known under its key.
+
+        A case comes when it is asked about, and again whenever it changes; an undo may leave it with no
+        label. On a rebuild the whole ledger comes in pages. `classes` only ever grows, at its end.
+        """
+
+    def observe(self, sample: Batch) -> None:  # noqa: B027
+        """Take unlabelled events, drawn uniformly from the latest part of the stream."""
+
+    @abstractmethod
+    def model(self) -> Model | None:
+        """The model of all that was learned: the same object until it changes, and None with no labels."""
+
+    @abstractmethod
+    def plan(self, candidates: Batch, allowance: Allowance) -> Plan:
+        """Choose questions about recent candidates (oldest first) and past cases. None need be asked."""
+
+    @abstractmethod
+    def verdicts(self) -> Mapping[str, Verdict]:
+        """By key, for the cases with votes and no trusted label that the learner still holds."""
+
+    @abstractmethod
+    def explain(self, key: str) -> str:
+        """One sentence for the expert on why this case is suspect."""
+
+    def insight(self) -> Insight:
+        return Insight()

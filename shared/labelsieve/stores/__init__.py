@@ -1,0 +1,1 @@
+"""Where the ledger, the counters and the model are kept."""
