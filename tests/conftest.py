@@ -1,0 +1,36 @@
+"""Fixtures and options that every test folder shares."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+DATA_VARIABLE = "LABELSIEVE_DATA"
+DEFAULT_DATA_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "datasets"
+
+settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\n--no-skips: the run fails because tests were skipped", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def datasets() -> Iterator[Path]:
+    """The folder of real datasets, which labelsieve and its child processes then load from."""
+    folder = Path(os.environ.get(DATA_VARIABLE) or DEFAULT_DATA_FOLDER).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no datasets in {folder}: set {DATA_VARIABLE} to the folder that holds them")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(DATA_VARIABLE, str(folder))
+        yield folder
