@@ -1,0 +1,1 @@
+"""Turning text into numbers: words, hashed counts and sentence embeddings."""
