@@ -1,6 +1,7 @@
 """Picking the id, the text and the features out of raw records."""
 
 from array import array
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -32,6 +33,18 @@ def lookup(record: Mapping[str, Any], path: str) -> Any:
     return lookup(inner, rest) if rest and isinstance(inner, dict) else None
 
 
+def fold(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+@lru_cache(maxsize=64)
+def feature_names(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Keys without case or stray spaces, except where only those tell two of them apart."""
+    folded = [fold(key) for key in keys]
+    counts = Counter(folded)
+    return tuple(name if counts[name] == 1 else key for key, name in zip(keys, folded, strict=True))
+
+
 @lru_cache(maxsize=256)
 def vector_names(path: str, length: int) -> tuple[str, ...]:
     return tuple(f"{path}[{index}]" for index in range(length))
@@ -56,6 +69,7 @@ class Fields:
         self.text = as_paths(spec.text) if self.named else ("text",)
         self.reserved = {spec.id, spec.label, "answers", *self.text, *self.pass_through}
         self.reserved.update(as_paths(spec.ignore))
+        self.paths = {*self.reserved, *self.numeric, *self.categorical}
 
     def id_of(self, record: Record) -> str | None:
         found = lookup(record, self.spec.id)

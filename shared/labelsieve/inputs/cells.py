@@ -1,0 +1,87 @@
+"""Numbers in the text cells of a table, as people and spreadsheets write them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelsieve.batch import Floats
+from labelsieve.inputs.rows import RowError
+
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
+_FLAGS = pa.array(["false", "true"])
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+# Wider than what is parsed, so that a column of amounts is refused and not taken for categories.
+_MEANT_AS_NUMBER = (
+    r"^['(+\-−\p{Sc}\pZ]*(\d+|\d{1,3}([.,'’\pZ]\d{2,3})+)?([.,]\d*)?\d(e[+-]?\d+)?[.)%\-\p{Sc}\pZ]*$"
+    r"|^\[[-+\d.e,\s]+\]$"
+)
+_COMMA_NUMBER = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+
+
+class TextCells:
+    """One file has one decimal mark: the first that its numbers show beyond doubt."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self._mark: str | None = None
+
+    def holds_numbers(self, column: pa.Array) -> bool | None:
+        """Whether at least half of the values are numbers. The others will then be refused."""
+        cells = _tidy(column).drop_null()
+        if not len(cells):
+            return None
+        numbers = pc.match_substring_regex(cells, _MEANT_AS_NUMBER).true_count
+        return bool(2 * numbers >= len(cells) or pc.is_in(cells, _FLAGS).true_count == len(cells))
+
+    def numbers(self, columns: dict[str, pa.Array]) -> Floats:
+        cells = pa.concat_arrays(list(columns.values()))
+        try:
+            parsed = self._parse(cells) if self._mark == "," else cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            parsed = None
+        if parsed is None:
+            parsed = self._parse_untidy(cells, list(columns))
+        numbers: Floats = parsed.to_numpy(zero_copy_only=False)
+        if self._mark is None and (np.abs(numbers - np.rint(numbers)) > 0).any():
+            self._mark = "."
+        return numbers.reshape(len(columns), -1)
+
+    def _parse(self, cells: pa.Array) -> pa.Array:
+        return self._with_points(cells).cast(pa.float64())
+
+    def _with_points(self, cells: pa.Array) -> pa.Array:
+        # Swapping the marks makes a number with the wrong one fail to parse.
+        if self._mark == ",":
+            return pc.replace_substring(pc.replace_substring(cells, ".", ";"), ",", ".")
+        return cells
+
+    def _parse_untidy(self, written: pa.Array, names: list[str]) -> pa.Array:
+        cells = _tidy(written)
+        cells = pc.coalesce(pc.index_in(cells, _FLAGS).cast(pa.string()), cells)
+        if self._mark is None and self._shows_decimal_commas(cells):
+            self._mark = ","
+        try:
+            return self._parse(cells)
+        except pa.ArrowInvalid:
+            fine = pc.match_substring_regex(self._with_points(cells), _NUMBER).fill_null(True)
+        by_row = fine.to_numpy(zero_copy_only=False).reshape(len(names), -1).T
+        row, column = np.argwhere(~by_row)[0].tolist()
+        value = written[column * len(by_row) + row].as_py()
+        example = "1234,5" if self._mark == "," else "1234.5"
+        raise RowError(
+            row,
+            f"{names[column]} should be a number, and is {value[:40]!r}. Write it like {example} or leave it "
+            "empty. If the column holds categories, list it under categorical in the task's [input]",
+        )
+
+    def _shows_decimal_commas(self, cells: pa.Array) -> bool:
+        commas = cells.filter(pc.match_substring_regex(cells, _COMMA_NUMBER))
+        if len(commas) <= pc.match_substring(cells, ".").true_count:
+            return False
+        return self._delimiter == ";" or bool(pc.match_substring_regex(commas, _THOUSANDS).false_count)
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    lower = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(lower, _MISSING), None, lower)

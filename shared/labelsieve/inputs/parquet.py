@@ -1,0 +1,81 @@
+"""Parquet files."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from labelsieve.batch import Floats
+from labelsieve.errors import InputError
+from labelsieve.inputs.cells import TextCells
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.inputs.lines import RecordReader
+from labelsieve.inputs.rows import CHUNK_ROWS, Opener, RowError, match_headers
+from labelsieve.inputs.tables import TableReader
+
+_PANDAS_INDEX = "__index_level_"
+
+
+class _TypedCells:
+    """Parquet declares which columns hold numbers. Text is parsed only where the task calls it numeric."""
+
+    def __init__(self) -> None:
+        self._text = TextCells(",")
+
+    def holds_numbers(self, column: pa.Array) -> bool | None:
+        return None if pa.types.is_null(column.type) else not pa.types.is_string(column.type)
+
+    def numbers(self, columns: dict[str, pa.Array]) -> Floats:
+        return np.stack([self._numbers(name, column) for name, column in columns.items()], dtype=np.float64)
+
+    def _numbers(self, name: str, column: pa.Array) -> Floats:
+        if pa.types.is_string(column.type):
+            return self._text.numbers({name: column}).ravel()
+        if column.null_count:
+            column = column.cast(pa.float64(), safe=False)
+        numbers: Floats = column.to_numpy(zero_copy_only=False)
+        return numbers
+
+
+def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
+    with open_bytes() as stream:
+        # Parquet is read from its end, which a file compressed as a whole allows only in memory.
+        file = pq.ParquetFile(stream if stream.seekable() else pa.BufferReader(stream.read()))
+        columns = [column for column in file.schema_arrow if not column.name.startswith(_PANDAS_INDEX)]
+        names = [column.name for column in columns]
+        nested = any(pa.types.is_nested(column.type) for column in columns)
+        reader = (
+            RecordReader(fields)
+            if nested
+            else TableReader(match_headers(names, fields), fields, _TypedCells())
+        )
+        for chunk in file.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
+            plain = pa.RecordBatch.from_arrays(
+                [_plain(column) for column in chunk.columns], chunk.schema.names
+            )
+            start = reader.rows
+            try:
+                if isinstance(reader, TableReader):
+                    yield reader.read(plain)
+                else:
+                    # Through JSON, so that nested dates become text and NaN becomes null.
+                    yield reader.read(msgspec.json.decode(msgspec.json.encode(plain.to_pylist())))
+            except RowError as error:
+                raise InputError(f"row {start + error.row + 1}: {error}") from None
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """The column in a type that JSON has."""
+    kind, types = column.type, pa.types
+    if types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind) or types.is_nested(kind):
+        return column
+    if types.is_dictionary(kind):
+        return _plain(column.dictionary_decode())
+    if types.is_floating(kind) or types.is_decimal(kind):
+        return column if kind == pa.float64() else column.cast(pa.float64())
+    if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+        return pa.array(msgspec.to_builtins(column.to_pylist()), pa.string())
+    return column.cast(pa.string())
