@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from deploy.stack import Kafka, Redis
+
 DATA_VARIABLE = "LABELSIEVE_DATA"
 DEFAULT_DATA_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "datasets"
 
@@ -34,3 +36,17 @@ def datasets() -> Iterator[Path]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(DATA_VARIABLE, str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    """One broker for the whole run. Use topics of your own, and start another broker to kill."""
+    with Kafka(tmp_path_factory.mktemp("kafka")) as kafka:
+        yield kafka
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Redis]:
+    """One Redis for the whole run. Use keys of your own, and start another server to kill."""
+    with Redis(tmp_path_factory.mktemp("redis")) as redis:
+        yield redis

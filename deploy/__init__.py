@@ -1,0 +1,1 @@
+"""What runs labelsieve from a checkout. It is not installed with the package."""
