@@ -1,7 +1,6 @@
 """The launcher's error."""
 
-from labelsieve.errors import LabelsieveError
 
-
-class StackError(LabelsieveError):
-    """A server or service cannot be started or used."""
+# Not a LabelsieveError, whose import would load the whole library into a process that only starts others.
+class StackError(Exception):
+    """A server or service cannot be started or used. The message names the cause."""

@@ -92,8 +92,14 @@ def test_each_secure_listener_takes_a_record(broker: Kafka, protocol: str, mecha
 
 def test_kafka_refuses_a_wrong_password(broker: Kafka) -> None:
     settings = client_settings(broker, "SASL_SSL", "PLAIN") | {"sasl_plain_password": "wrong"}
-    with pytest.raises(KafkaError, match="Authentication"):
-        KafkaAdminClient(**settings, bootstrap_timeout_ms=1000)
+
+    # The client reports only a timeout, so the broker's log must show the reason.
+    def is_refused() -> bool:
+        with pytest.raises(KafkaError):
+            KafkaAdminClient(**settings, bootstrap_timeout_ms=1000)
+        return "Invalid username or password" in broker.log_text()
+
+    wait_until(is_refused)
 
 
 def test_kafka_keeps_its_records_through_a_kill(broker: Kafka) -> None:
