@@ -1,8 +1,9 @@
 """Events in columns, the form in which learners and models see them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,22 @@ from numpy.typing import NDArray
 Record = dict[str, Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+
+class LazyRecords(Sequence[Record]):
+    """Records that are built only when one is wanted, as few of a large file's ever are."""
+
+    def __init__(self, build: Callable[[int], Record], rows: Sequence[int]) -> None:
+        self._build = build
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return LazyRecords(self._build, self._rows[index])
+        return self._build(self._rows[index])
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +69,15 @@ class Batch:
 
     def take(self, rows: Sequence[int] | Ints) -> "Batch":
         """A copy of these rows, which keeps nothing else of this batch alive."""
+        taken = self.pick(rows)
+        return replace(taken, records=list(taken.records))
+
+    def pick(self, rows: Sequence[int] | Ints) -> "Batch":
+        """These rows, with their records left in this batch until they are wanted."""
         chosen: list[int] = np.asarray(rows, dtype=np.intp).tolist()
         return Batch(
             [self.ids[row] for row in chosen],
-            [self.records[row] for row in chosen],
+            LazyRecords(self.records.__getitem__, chosen),
             self.names,
             self.numbers[chosen],
             {name: [values[row] for row in chosen] for name, values in self.categories.items()},
@@ -76,7 +98,7 @@ def join(batches: Sequence[Batch]) -> Batch:
     has_text = any(part.texts is not None for part in parts)
     return Batch(
         list(chain.from_iterable(part.ids for part in parts)),
-        list(chain.from_iterable(part.records for part in parts)),
+        _join_records([part.records for part in parts]),
         names,
         np.concatenate([part.columns(names) for part in parts]),
         {
@@ -85,3 +107,15 @@ def join(batches: Sequence[Batch]) -> Batch:
         },
         list(chain.from_iterable(part.texts or [""] * len(part) for part in parts)) if has_text else None,
     )
+
+
+def _join_records(parts: list[Sequence[Record]]) -> Sequence[Record]:
+    if all(isinstance(part, list) for part in parts):
+        return list(chain.from_iterable(parts))
+    starts = [0, *accumulate(map(len, parts))]
+
+    def build(row: int) -> Record:
+        part = bisect_right(starts, row) - 1
+        return parts[part][row - starts[part]]
+
+    return LazyRecords(build, range(starts[-1]))

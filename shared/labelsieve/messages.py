@@ -12,7 +12,8 @@ from labelsieve.errors import InputError
 Role = Literal["labeller", "expert"]
 ROLES: tuple[Role, ...] = ("labeller", "expert")
 Purpose = Literal["label", "review", "audit"]
-Name = Annotated[str, Meta(min_length=1, max_length=200)]
+TrustedSource = Literal["outcome", "expert", "example"]
+Name = Annotated[str, Meta(max_length=200, pattern=r"\S")]
 
 
 def fingerprint(*parts: object) -> str:
@@ -36,7 +37,7 @@ class Position(Struct, frozen=True, gc=False):
     """Where an event stands on the events topic."""
 
     partition: Annotated[int, Meta(ge=0, lt=2**31)]
-    offset: Annotated[int, Meta(ge=0, lt=2**63)]
+    offset: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     row: Annotated[int, Meta(ge=0)] = 0
 
 
@@ -143,7 +144,7 @@ class Label(Struct, frozen=True):
     event: Event
     label: str | None
     confidence: float
-    source: Literal["example", "outcome", "expert", "labeller", "model", "none"]
+    source: TrustedSource | Literal["labeller", "model", "none"]
     suspicion: float
     answers: tuple[Record, ...]
     entry: int

@@ -107,7 +107,7 @@ class Simulation(Struct, frozen=True, kw_only=True):
     """A labelled file, or the name of a dataset."""
     rate: Annotated[float, Meta(gt=0)] = 100.0
     shuffle: bool = True
-    examples_per_class: Annotated[int, Meta(ge=0)] = 0
+    examples_per_class: Annotated[int, Meta(ge=0)] = 3
     noise: Share = 0.3
     noise_kind: Literal["uniform", "confusing", "hard"] = "uniform"
     labellers: Positive | dict[str, Share] = 1

@@ -1,0 +1,120 @@
+"""Simulated labellers and experts. An answer depends only on the seed, the event and who is asked."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+
+from labelsieve.batch import Floats
+from labelsieve.classes import Classes
+from labelsieve.errors import InputError
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.messages import Answer, Event, Question, fingerprint
+from labelsieve.task import Simulation
+
+EXPERT = "expert-sim"
+_ROWS_FOR_CENTRES = 20_000
+
+
+def labeller_noise(settings: Simulation) -> dict[str, float]:
+    """Each simulated labeller's name and share of wrong answers."""
+    if isinstance(settings.labellers, dict):
+        return settings.labellers
+    return {f"labeller-sim-{number}": settings.noise for number in range(1, settings.labellers + 1)}
+
+
+class Crowd:
+    """Answers questions about a labelled set, whose events are known by `ids`."""
+
+    def __init__(self, data: Labelled, ids: Sequence[str], settings: Simulation, seed: int) -> None:
+        self._data = data
+        self._settings = settings
+        self._seed = seed
+        self._noise = labeller_noise(settings)
+        self._replays = any(data.answers)
+        classes = Classes(sorted({label for label in data.labels if label is not None}))
+        self.classes = classes.names
+        self._find = classes.find
+        self._row = dict(zip(ids, range(len(ids)), strict=True))
+        self._namesakes: dict[str, list[int]] = defaultdict(list)
+        if len(self._row) < len(ids):
+            for row, event_id in enumerate(ids):
+                self._namesakes[event_id].append(row)
+
+    def truth(self, event: Event) -> str | None:
+        return self._find(self._data.labels[self._row_of(event)])
+
+    def answer(self, question: Question) -> Answer:
+        row = self._row_of(question.event)
+        rng = np.random.default_rng([self._seed, row, int(fingerprint(question.role, question.exclude), 16)])
+        if question.role == "expert":
+            name, label = EXPERT, self._garble(row, self._settings.expert_noise, rng)
+        elif self._replays:
+            recorded = [vote for vote in self._data.answers[row] if vote.labeller not in question.exclude]
+            vote = recorded[rng.integers(len(recorded))] if recorded else None
+            name, label = (vote.labeller, vote.label) if vote else ("nobody", None)
+        elif free := [name for name in self._noise if name not in question.exclude]:
+            name = free[rng.integers(len(free))]
+            label = self._garble(row, self._noise[name], rng)
+        else:
+            name, label = "nobody", None
+        return Answer(question.id, name, label, id=f"{question.id}-simulated")
+
+    def _row_of(self, event: Event) -> int:
+        if event.id not in self._row:
+            raise InputError(f"the simulation's data has no event {event.id!r}")
+        same = (row for row in self._namesakes.get(event.id, ()) if self._key(event.id, row) == event.key)
+        return next(same, self._row[event.id])
+
+    def _key(self, event_id: str, row: int) -> str:
+        return Event(event_id, self._data.events.records[row]).key
+
+    def _garble(self, row: int, noise: float, rng: np.random.Generator) -> str | None:
+        truth, kind = self._find(self._data.labels[row]), self._settings.noise_kind
+        if truth is None or len(self.classes) < 2:
+            return truth
+        if kind == "hard":
+            # From the easiest event to the hardest the chance rises evenly, and its mean stays `noise`.
+            noise += min(noise, 1 - noise) * (2 * self._geometry.hardness[row] - 1)
+        if rng.random() >= noise:
+            return truth
+        if kind == "uniform":
+            return str(rng.choice([name for name in self.classes if name != truth]))
+        nearest = (
+            self._geometry.rival[row] if kind == "hard" else self._geometry.twin[self.classes.index(truth)]
+        )
+        return self.classes[nearest]
+
+    @cached_property
+    def _geometry(self) -> "_Geometry":
+        column = {name: index for index, name in enumerate(self.classes)}
+        labels = np.array([column.get(self._find(label) or "", -1) for label in self._data.labels])
+        return _Geometry(self._data, labels, len(self.classes))
+
+
+class _Geometry:
+    """Which classes look alike and which events are hard, by distance to each class's centre."""
+
+    def __init__(self, data: Labelled, labels: np.ndarray, count: int) -> None:
+        # Imported here, as scikit-learn is slow to load and uniform noise does not need it.
+        from labelsieve.learners.paper.features import Vectoriser
+
+        sample = data.events.pick(range(0, len(data), len(data) // _ROWS_FOR_CENTRES + 1))
+        rows = Vectoriser(sample).transform(data.events)
+        members = (labels == np.arange(count)[:, None]).astype(float)
+        centres = sparse.csr_array(members / members.sum(axis=1, keepdims=True)) @ rows
+        centres = centres.toarray() if sparse.issparse(centres) else centres
+
+        def distances(points: Floats) -> Floats:
+            """Squared, less a constant for each point."""
+            return np.asarray((centres**2).sum(axis=1) - 2 * (points @ centres.T))
+
+        self.twin = (distances(centres) + np.diag(np.full(count, np.inf))).argmin(axis=1)
+        to_centres, every = distances(rows), np.arange(len(labels))
+        own = to_centres[every, labels]
+        to_centres[every, labels] = np.inf
+        self.rival = to_centres.argmin(axis=1)
+        self.hardness = (rankdata(own - to_centres.min(axis=1)) - 0.5) / len(labels)

@@ -1,0 +1,215 @@
+"""The loop on a labelled set, with a simulated labeller and expert."""
+
+import heapq
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+from threadpoolctl import threadpool_limits
+
+from labelsieve.classes import Classes
+from labelsieve.embedded import Loop
+from labelsieve.errors import StoreError
+from labelsieve.evaluation.labellers import Crowd
+from labelsieve.evaluation.stream import arrange
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.loop.ledger import all_histories
+from labelsieve.messages import Answer, Question
+from labelsieve.status import Status, accuracy
+from labelsieve.stores.sqlite import FILE_NAME
+from labelsieve.task import Budget, Budgets, Task
+
+MAX_STEP = 4096
+MAX_STEPS_THAT_ASK = 2500
+DEFAULT_STEP = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """Where a run stood after some events."""
+
+    events: int
+    labels: int
+    expert_labels: int
+    stream_accuracy: float | None
+    test_accuracy: float | None
+
+
+@dataclass(slots=True)
+class Sifting:
+    """What became of the events that labellers answered, by the truth of their leading answer."""
+
+    wrong: int = 0
+    corrected: int = 0
+    """Wrong, and put right by the expert."""
+    suspected: int = 0
+    """Wrong, and held suspect by the learner."""
+    right: int = 0
+    doubted: int = 0
+    """Right, but held suspect."""
+    clean: int = 0
+    """Right or wrong at first, those whose best label is now right."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    events: int
+    labels: int
+    expert_labels: int
+    stream_accuracy: float | None
+    """Of predictions made before any answer about their event. Examples are left out."""
+    test_accuracy: float | None
+    cost: float
+    sifting: Sifting
+    status: Status
+    curve: list[Point] = field(default_factory=list)
+
+
+def spread(task: Task, events: int, *, labels: int | None, expert_labels: int | None) -> Task:
+    """The task with hard caps that are spread evenly over the events. None keeps the task's own budget."""
+
+    def capped(budget: Budget, total: int | None) -> Budget:
+        if total is None:
+            return budget
+        share = min(1.0, total / max(events, 1))
+        return structs.replace(budget, total=total, share=share, rate=None, open=max(total, 1))
+
+    budget = Budgets(
+        labeller=capped(task.budget.labeller, labels), expert=capped(task.budget.expert, expert_labels)
+    )
+    return structs.replace(task, budget=budget)
+
+
+def simulate(
+    task: Task,
+    data: Labelled,
+    test: Labelled | None = None,
+    *,
+    state: Path | None = None,
+    step: int | None = None,
+    curve_points: int = 0,
+    on_progress: Callable[[int], None] | None = None,
+) -> Result:
+    """Stream the data once, `step` events at a time: by default about as many as earn one label.
+
+    The task's [simulation] table sets the order, the examples, the noise and the delay. Its clock follows
+    the events, so the same seed gives the same result.
+    """
+    if state is not None and (state / FILE_NAME).exists():
+        raise StoreError(
+            f"{state} already holds a state, which simulated answers would spoil; choose an empty folder"
+        )
+    data, examples = arrange(data, task)
+    step = step or _default_step(task, len(data))
+    marks = set(np.ceil(np.linspace(0, len(data), curve_points + 1)[1:-1] / step).astype(int) * step)
+    # Small matrices run faster on one thread, and sums then come out the same on any machine.
+    with threadpool_limits(1), _Run(task, data, examples, state) as run:
+        curve = []
+        for start in range(0, len(data), step):
+            run.advance(start, min(start + step, len(data)))
+            if run.events in marks and run.events < len(data):
+                curve.append(run.point(test))
+            if on_progress:
+                on_progress(run.events)
+        run.finish()
+        if test is not None:
+            run.held_out = test
+        end, status = run.point(run.held_out), run.status()
+        figures = (end.events, end.labels, end.expert_labels, end.stream_accuracy, end.test_accuracy)
+        return Result(*figures, sum(status.cost.values()), run.sifting(), status, [*curve, end])
+
+
+def _default_step(task: Task, events: int) -> int:
+    share = task.budget.labeller.share
+    per_label = int(1 / share) if share else DEFAULT_STEP
+    return min(MAX_STEP, max(per_label, events // MAX_STEPS_THAT_ASK, 1))
+
+
+class _Run(Loop):
+    """The embedded loop, with a crowd that answers and a clock that follows the events."""
+
+    def __init__(self, task: Task, data: Labelled, examples: list[int], state: Path | None) -> None:
+        self.events = 0
+        self._data = data
+        self._crowd = Crowd(data, data.events.ids, task.simulation, task.seed)
+        self._now = float(int(time.time()))
+        self._rng = np.random.default_rng([task.seed, 4])
+        self._due: list[tuple[float, int, Answer]] = []
+        self._order = count()
+        classes = Classes([*task.class_names, *self._crowd.classes])
+        super().__init__(structs.replace(task, classes=classes.names), state, clock=lambda: self._now)
+        self.trainer.add_examples(data.take(examples))
+        spelling = {label: classes.find(label) for label in set(data.labels)}
+        self._truths = [spelling[label] for label in data.labels]
+        for row in examples:
+            self._truths[row] = None
+        self._right = self._judged = 0
+
+    def advance(self, start: int, stop: int) -> None:
+        self._now += (stop - start) / self.task.simulation.rate
+        self._deliver()
+        predicted = self.step(self._data.events.span(start, stop), "simulation", start).labels
+        truths = self._truths[start:stop]
+        self._judged += len(truths) - truths.count(None)
+        self._right += sum(
+            truth is not None and truth == label for truth, label in zip(truths, predicted, strict=True)
+        )
+        self.events = stop
+        self._put(self.ask())
+
+    def finish(self) -> None:
+        """Wait for the last answers, and let the learner spend what it has saved."""
+        while (questions := self.ask(final=True)) or self._due:
+            self._put(questions)
+            if self._due:
+                self._now = self._due[0][0]
+                self._deliver()
+
+    def point(self, test: Labelled | None) -> Point:
+        spent = [meter.spent for meter in self.trainer.ledger.budgets.roles.values()]
+        in_stream = self._right / self._judged if self._judged else None
+        return Point(self.events, spent[0], spent[1], in_stream, accuracy(self.trainer.learner.model(), test))
+
+    def sifting(self) -> Sifting:
+        sifting, verdicts, classes = Sifting(), self.trainer.learner.verdicts(), self.trainer.ledger.classes
+        for history in (history for page in all_histories(self.store) for history in page):
+            leading = history.leading_vote(classes)
+            if leading is None:
+                continue
+            truth = classes.find(self._crowd.truth(history.event))
+            trusted, verdict = history.trusted(), verdicts.get(history.key)
+            best = trusted[0] if trusted else verdict.label if verdict else leading
+            suspect = bool(verdict and verdict.suspect)
+            sifting.clean += best == truth
+            if leading == truth:
+                sifting.right += 1
+                sifting.doubted += suspect
+            else:
+                sifting.wrong += 1
+                sifting.corrected += bool(trusted) and best == truth
+                sifting.suspected += suspect
+        return sifting
+
+    def _put(self, questions: list[Question]) -> None:
+        settings = self.task.simulation
+        for question in questions:
+            mean = settings.delay if question.role == "labeller" else settings.expert_delay
+            due = self._now + answer_delay(mean, self._rng)
+            heapq.heappush(self._due, (due, next(self._order), self._crowd.answer(question)))
+        self._deliver()
+
+    def _deliver(self) -> None:
+        answers = []
+        while self._due and self._due[0][0] <= self._now:
+            answers.append(heapq.heappop(self._due)[2])
+        if answers:
+            self.receive(answers)
+
+
+def answer_delay(mean: float, rng: np.random.Generator) -> float:
+    """Seconds until a simulated answer comes. They vary, so answers come out of order."""
+    return mean * rng.uniform(0.5, 1.5)

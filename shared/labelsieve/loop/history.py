@@ -1,0 +1,123 @@
+"""What the ledger's entries about one event add up to."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from labelsieve.batch import Batch
+from labelsieve.classes import Classes, tidy
+from labelsieve.learners.base import Case, Vote
+from labelsieve.messages import Answer, Entry, Event, Example, Purpose, Question, Role, TrustedSource
+
+TRUSTED_PREFIX = "trusted:"
+ANSWERS_PREFIX = "answers_by:"
+
+
+class History:
+    """The result depends on which entries there are, and not on the order in which answers arrived."""
+
+    def __init__(self, key: str, entries: Sequence[Entry]) -> None:
+        self.key = key
+        self.entries = entries
+        self.questions = {entry.id: entry for entry in entries if isinstance(entry, Question)}
+        self.examples = [entry for entry in entries if isinstance(entry, Example)]
+        self.answers = [entry for entry in entries if isinstance(entry, Answer)]
+        superseded = {(answer.labeller, answer.supersedes) for answer in self.answers}
+        self.standing = sorted(
+            (a for a in self.answers if not a.undo and (a.labeller, a.id) not in superseded),
+            key=lambda answer: answer.answered_at or 0.0,
+        )
+
+    @property
+    def first(self) -> Example | Question:
+        first = self.entries[0]
+        assert not isinstance(first, Answer)
+        return first
+
+    @property
+    def event(self) -> Event:
+        return self.first.event
+
+    def holds(self, entry: Entry) -> bool:
+        if isinstance(entry, Answer):
+            mine = (entry.question, entry.labeller, entry.id)
+            return any((answer.question, answer.labeller, answer.id) == mine for answer in self.answers)
+        return entry.id in self.questions or any(example.id == entry.id for example in self.examples)
+
+    def role_of(self, answer: Answer) -> Role:
+        return self.questions[answer.question].role
+
+    def said_by(self, role: Role) -> list[Answer]:
+        """Each party's latest standing answer in this role, oldest first."""
+        latest: dict[str, Answer] = {}
+        for answer in self.standing:
+            if self.role_of(answer) == role:
+                latest.pop(answer.labeller, None)
+                latest[answer.labeller] = answer
+        return list(latest.values())
+
+    def unanswered(self) -> list[Question]:
+        answered = {answer.question for answer in self.standing}
+        return [question for question in self.questions.values() if question.id not in answered]
+
+    def label_given(self, question: Question) -> str | None:
+        labels = [a.label for a in self.standing if a.question == question.id and a.label is not None]
+        return tidy(labels[-1]) if labels else None
+
+    def rounds(self, *purposes: Purpose) -> int:
+        return sum(question.purpose in purposes for question in self.questions.values())
+
+    def trusted(self) -> tuple[str, TrustedSource] | None:
+        """The label that overrules the labellers: an outcome's, else an expert's, else an example's."""
+        found: dict[TrustedSource, str] = {example.source: example.label for example in self.examples}
+        for answer in self.said_by("expert"):
+            if answer.label is not None:
+                found["expert"] = tidy(answer.label)
+        ranked: tuple[TrustedSource, ...] = ("outcome", "expert", "example")
+        return next(((found[source], source) for source in ranked if source in found), None)
+
+    def votes(self, classes: Classes) -> tuple[Vote, ...]:
+        """A labeller's answer that names no known class is an abstention."""
+        said = self.said_by("labeller")
+        return tuple(Vote(a.labeller, label) for a in said if (label := classes.find(a.label)))
+
+    def leading_vote(self, classes: Classes) -> str | None:
+        tally = Counter(vote.label for vote in self.votes(classes))
+        return tally.most_common(1)[0][0] if tally else None
+
+    def needs_expert(self) -> bool:
+        """A labeller said "none of these", and the expert has not been asked."""
+        raised = any(answer.none_of_these for answer in self.said_by("labeller"))
+        return raised and not self.rounds("review", "audit") and not self.trusted()
+
+    def case(self, event: Batch, classes: Classes, now: float) -> Case:
+        trusted, first = self.trusted(), self.first
+        return Case(
+            key=self.key,
+            event=event,
+            position=first.notes.events_seen if isinstance(first, Question) else first.events_seen,
+            votes=self.votes(classes),
+            trusted=classes.find(trusted[0]) if trusted else None,
+            waiting=frozenset(question.role for question in self.unanswered() if question.expires_at > now),
+            labeller_rounds=self.rounds("label"),
+            expert_rounds=self.rounds("review", "audit"),
+        )
+
+    def tally(self) -> Counter[str]:
+        """This event's part of the store's counters, which are the sum over all events."""
+        tally = Counter(f"{example.source}s" for example in self.examples)
+        tally.update(f"{question.purpose}_questions" for question in self.questions.values())
+        tally["second_opinions"] = max(0, self.rounds("label") - 1)
+        given = [answer for answer in self.answers if not answer.undo]
+        tally.update(f"{self.role_of(answer)}_answers" for answer in given)
+        tally.update(ANSWERS_PREFIX + answer.labeller for answer in given)
+        tally["abstentions"] = sum(answer.label is None for answer in given)
+        answered = [self.questions[question] for question in {answer.question for answer in given}]
+        reviews = [question for question in answered if question.purpose == "review"]
+        tally["reviews_answered"] = len(reviews)
+        if trusted := self.trusted():
+            tally[TRUSTED_PREFIX + trusted[0]] = 1
+            # Counted without the task's classes, so that the sum holds when those change.
+            said = Classes(tidy(a.label) for a in self.said_by("labeller") if a.label is not None)
+            leading = self.leading_vote(said)
+            tally["overturned"] = bool(reviews and leading and leading != said.find(trusted[0]))
+        return tally

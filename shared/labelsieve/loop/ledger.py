@@ -1,0 +1,105 @@
+"""The trainer's hold on the ledger: every write goes through here, and all that follows from one."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from labelsieve.classes import Classes
+from labelsieve.loop.audits import AuditLog
+from labelsieve.loop.budgets import Budgets
+from labelsieve.loop.history import TRUSTED_PREFIX, History
+from labelsieve.messages import Answer, Entry, Question, key_of
+from labelsieve.settings import seconds
+from labelsieve.stores.base import Store
+from labelsieve.task import Task
+
+
+def known_classes(task: Task, counters: Mapping[str, int]) -> Classes:
+    """The task's classes, then those that experts and examples have added."""
+    added = (
+        name.removeprefix(TRUSTED_PREFIX)
+        for name, n in counters.items()
+        if n and name.startswith(TRUSTED_PREFIX)
+    )
+    return Classes([*task.class_names, *sorted(added)])
+
+
+def read_histories(store: Store, keys: Collection[str]) -> list[History]:
+    return [History(key, entries) for key, entries in store.about(keys).items()]
+
+
+def all_histories(store: Store) -> Iterator[list[History]]:
+    """Every event in the ledger once, in the order in which they entered it, a page at a time."""
+    for page in store.pages():
+        opened = {(entry.key, entry.id): None for entry in page if not isinstance(entry, Answer)}
+        histories = read_histories(store, dict.fromkeys(key for key, _ in opened))
+        yield [history for history in histories if (history.key, history.first.id) in opened]
+
+
+class Ledger:
+    """Holds only what is open or recent, so its memory does not grow with the ledger."""
+
+    def __init__(self, task: Task, store: Store) -> None:
+        self.store = store
+        self.length = store.length()
+        self.classes = known_classes(task, store.counters())
+        self.budgets = Budgets(task)
+        self.audits = AuditLog(seconds(task.audit.window), self.classes)
+        self.for_expert: dict[str, None] = {}
+        """Keys of the events to which a labeller said "none of these", oldest first."""
+
+    def replay(self) -> Iterator[list[History]]:
+        """Follow the stored ledger from its start, and yield each event's history once."""
+        for histories in all_histories(self.store):
+            now = self.store.now()
+            for history in histories:
+                for question in history.questions.values():
+                    self.budgets.charge(question)
+                for answer in history.answers:
+                    self.budgets.heard_from(history.role_of(answer), answer.answered_at or now)
+                self._track(history, now)
+            self.budgets.expire(now)
+            yield histories
+
+    def histories(self, keys: Collection[str]) -> dict[str, History]:
+        return {history.key: history for history in read_histories(self.store, keys)}
+
+    def record(self, entries: Sequence[Entry], *, events: int = 0) -> list[History]:
+        """Append the entries that are new, with their counts, in one step. Returns the histories that changed."""
+        before = self.histories(dict.fromkeys(entry.key for entry in entries))
+        after: dict[str, History] = {}
+        new = []
+        for entry in entries:
+            key = entry.key
+            history = after.get(key, before[key])
+            if not history.holds(entry):
+                after[key] = History(key, [*history.entries, entry])
+                new.append(entry)
+        counts = Counter(events=events)
+        for key, history in after.items():
+            counts.update(history.tally())
+            counts.subtract(before[key].tally())
+        self.store.append(new, {name: n for name, n in counts.items() if n}, after=self.length)
+        self.length += len(new)
+
+        now = self.store.now()
+        for entry in new:
+            if isinstance(entry, Question):
+                self.budgets.charge(entry)
+            elif isinstance(entry, Answer):
+                self.budgets.heard_from(after[entry.key].role_of(entry), now)
+        for history in after.values():
+            self._track(history, now)
+        return list(after.values())
+
+    def expire(self) -> list[History]:
+        """The histories of the events whose questions have just expired."""
+        keys = dict.fromkeys(map(key_of, self.budgets.expire(self.store.now())))
+        return read_histories(self.store, keys) if keys else []
+
+    def _track(self, history: History, now: float) -> None:
+        self.budgets.track(history.questions.values(), history.unanswered())
+        self.audits.track(history, now)
+        if history.needs_expert():
+            self.for_expert[history.key] = None
+        else:
+            self.for_expert.pop(history.key, None)

@@ -1,0 +1,205 @@
+"""The trainer: the only part of the loop that charges, asks and learns."""
+
+from collections.abc import Sequence
+
+from labelsieve.batch import Batch
+from labelsieve.errors import InputError, TaskError
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.learners.base import Allowance, Plan
+from labelsieve.loop.audits import Sampler
+from labelsieve.loop.history import History
+from labelsieve.loop.ledger import Ledger
+from labelsieve.loop.pool import Pool
+from labelsieve.loop.replies import admit_answer, admit_outcome
+from labelsieve.loop.sample import KeptSample
+from labelsieve.loop.scorer import Offer
+from labelsieve.messages import (
+    Answer,
+    Entry,
+    Event,
+    Example,
+    Notes,
+    Outcome,
+    Purpose,
+    Question,
+    Role,
+    fingerprint,
+    question_id,
+)
+from labelsieve.settings import seconds
+from labelsieve.stores.base import Store
+from labelsieve.stores.models import Release
+from labelsieve.task import Task
+
+NONE_OF_THESE = "A labeller said that none of the classes fits."
+
+
+class Trainer:
+    """Making one rebuilds the learner from the ledger and writes nothing.
+
+    To go further, the store's handle must have taken over. After a StoreError, make a new trainer.
+    """
+
+    def __init__(self, task: Task, store: Store, *, version_floor: int = 0) -> None:
+        self.task = task
+        self.store = store
+        self.fields = Fields(task.input)
+        self.learner = task.make_learner()
+        self.ledger = Ledger(task, store)
+        self.sample = KeptSample(self.learner.sample_size)
+        self.unusable = 0
+        """Events in the ledger that lack the task's present fields."""
+        self._pool = Pool(self.learner.pool_size)
+        self._audits = Sampler(self.ledger.budgets.audits, store.now())
+        self._release: Release | None = None
+        self._version = max(store.number("model_version"), version_floor)
+        self._observe(self.sample.load(store, self.fields))
+        for histories in self.ledger.replay():
+            self._learn(histories)
+
+    def events_seen(self) -> int:
+        return self.store.counters().get("events", 0)
+
+    def add_examples(self, examples: Labelled) -> None:
+        """Record trusted labels. Those that the ledger already holds change nothing."""
+        events, seen, entries = examples.events, self.events_seen(), []
+        for event_id, record, label in zip(events.ids, events.records, examples.labels, strict=True):
+            if label is None:
+                raise InputError(f"example {event_id!r} has no {self.task.input.label!r}")
+            name = self.ledger.classes.add(label)
+            entries.append(
+                Example(fingerprint("example", name), Event(event_id, record), name, "example", seen)
+            )
+        self._record(entries)
+
+    def restore(self, questions: Sequence[Question]) -> None:
+        """Record questions that were sent but that the store has lost, with the events that earned them."""
+        seen = max((question.notes.events_seen for question in questions), default=0)
+        self._learn(self.ledger.record(questions, events=max(0, seen - self.events_seen())))
+
+    def receive(self, replies: Sequence[Answer | Outcome]) -> dict[int, str]:
+        """Record and learn answers and outcomes. Returns the reason for each one that is refused."""
+        histories = self.ledger.histories({reply.key for reply in replies if isinstance(reply, Answer)})
+        classes, now = self.ledger.classes, self.store.now()
+        entries: list[Entry] = []
+        refused = {}
+        for index, reply in enumerate(replies):
+            try:
+                if isinstance(reply, Answer):
+                    entries.append(admit_answer(reply, histories[reply.key], classes, now))
+                else:
+                    entries.append(admit_outcome(reply, self.fields, classes, self.events_seen()))
+            except InputError as error:
+                refused[index] = str(error)
+        self._record(entries)
+        return refused
+
+    def consider(self, offer: Offer) -> None:
+        self._pool.add(offer.candidates)
+        self._audits.add(offer.draws, offer.predicted)
+        self._observe(offer.sample)
+
+    def ask(self, *, final: bool = False) -> list[Question]:
+        """Charge and record the questions that the budgets allow and the learner wants."""
+        if not self.ledger.classes.names:
+            raise TaskError("classes: the task has none; list them, or give examples")
+        self._learn(self.ledger.expire())
+        now, seen = self.store.now(), self.events_seen()
+        asked = self._ask_audits(now, seen)
+        budgets, costs = self.ledger.budgets, self.task.budget
+        labels, reviews = budgets.allowance("label", now, seen), budgets.allowance("review", now, seen)
+        raised = list(self.ledger.for_expert)[:reviews]
+        asked += self._ask_again(raised, "review", now, seen)
+        reviews -= len(raised)
+        while labels or reviews:
+            allowance = Allowance(labels, reviews, seen, final, costs.cost("labeller"), costs.cost("expert"))
+            plan = self.learner.plan(self._pool.events, allowance)
+            questions = self._carry_out(plan, allowance, now)
+            asked += questions
+            if questions or not plan.ask or not labels:
+                break
+            # All that the learner chose were replays of events already in the ledger. They have left the pool.
+        return asked
+
+    def release(self) -> Release | None:
+        """The latest model. Its version rises whenever it changes."""
+        model = self.learner.model()
+        if model is not None and (self._release is None or model is not self._release.model):
+            self._version += 1
+            self._release = Release(model, self.task.learner_name, self._version, self.ledger.length)
+        return self._release
+
+    def _carry_out(self, plan: Plan, allowance: Allowance, now: float) -> list[Question]:
+        pool, seen = self._pool.events, allowance.events_seen
+        second_opinions = plan.second_opinions[: allowance.labels]
+        rows = plan.ask[: allowance.labels - len(second_opinions)]
+        events = {(event := Event(pool.ids[row], pool.records[row])).key: event for row in rows}
+        self._pool.remove([*rows, *plan.dismiss])
+        questions = [
+            self._question(history, events[key], "label", now, Notes(seen))
+            for key, history in self.ledger.histories(events).items()
+            if not history.entries
+        ]
+        self._record(questions)
+        questions += self._ask_again(second_opinions, "label", now, seen)
+        return questions + self._ask_again(plan.reviews[: allowance.reviews], "review", now, seen)
+
+    def _ask_again(self, keys: Sequence[str], purpose: Purpose, now: float, seen: int) -> list[Question]:
+        questions = []
+        for key, history in self.ledger.histories(keys).items():
+            reason = None
+            if purpose == "review":
+                reason = NONE_OF_THESE if key in self.ledger.for_expert else self.learner.explain(key)
+            questions.append(self._question(history, history.event, purpose, now, Notes(seen, reason)))
+        self._record(questions)
+        return questions
+
+    def _ask_audits(self, now: float, seen: int) -> list[Question]:
+        draws, stands_for = self._audits.draw(self.ledger.budgets.allowance("audit", now, seen), now)
+        by_key = {draw.event.key: draw for draw in draws}
+        questions = [
+            self._question(
+                history, by_key[key].event, "audit", now, Notes(seen, None, by_key[key].label, stands_for)
+            )
+            for key, history in self.ledger.histories(by_key).items()
+        ]
+        self._record(questions)
+        return questions
+
+    def _question(
+        self, history: History, event: Event, purpose: Purpose, now: float, notes: Notes
+    ) -> Question:
+        role: Role = "labeller" if purpose == "label" else "expert"
+        return Question(
+            id=question_id(history.key, purpose, history.rounds(purpose)),
+            role=role,
+            purpose=purpose,
+            event=event,
+            classes=self.ledger.classes.names,
+            asked_at=now,
+            expires_at=now + seconds(self.task.budget.of(role).expiry),
+            exclude=tuple(answer.labeller for answer in history.said_by(role)) if purpose == "label" else (),
+            notes=notes,
+        )
+
+    def _record(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            self._learn(self.ledger.record(entries))
+
+    def _learn(self, histories: Sequence[History]) -> None:
+        if not histories:
+            return
+        classes, now, cases = self.ledger.classes, self.store.now(), []
+        for history in histories:
+            if len(event := self.fields.of_events([history.event])):
+                cases.append(history.case(event, classes, now))
+            else:
+                self.unusable += 1
+        if cases:
+            self.learner.learn(cases, classes.names)
+
+    def _observe(self, sample: Batch) -> None:
+        if len(sample):
+            self.sample.add(sample)
+            self.learner.observe(sample)

@@ -1,0 +1,73 @@
+"""A model as it is stored: a JSON header and plain arrays in one .npz archive."""
+
+import io
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from labelsieve.errors import ModelError, TaskError
+from labelsieve.learners import learner_type
+from labelsieve.learners.base import Model
+from labelsieve.stores.base import FORMAT, Store
+
+_HEADER = "__header__"
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """A model, and its place in the task's history."""
+
+    model: Model
+    learner: str
+    version: int
+    entry: int
+    """The last ledger entry that it has learned."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+    learner: str
+    version: int
+    entry: int
+    settings: dict[str, Any]
+
+
+def pack(release: Release) -> bytes:
+    settings, arrays = release.model.dump()
+    header = msgspec.json.encode(_Header(FORMAT, release.learner, release.version, release.entry, settings))
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, **arrays, **{_HEADER: np.frombuffer(header, np.uint8)})
+    return archive.getvalue()
+
+
+def unpack(packed: bytes) -> Release:
+    try:
+        with np.load(io.BytesIO(packed), allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = msgspec.json.decode(arrays.pop(_HEADER).tobytes(), type=_Header)
+        if header.format != FORMAT:
+            raise ValueError(f"it has format {header.format}, and this release reads format {FORMAT}")
+        model = learner_type(header.learner).model_type.load(header.settings, arrays)
+    except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile, TaskError) as error:
+        raise ModelError(
+            f"the stored model cannot be read ({error}); `labelsieve rebuild` makes a new one"
+        ) from error
+    return Release(model, header.learner, header.version, header.entry)
+
+
+def _slot(version: int) -> str:
+    # Two slots, so that a reader who has just seen a version still finds it after the next is written.
+    return f"model:{version % 2}"
+
+
+def save_model(store: Store, release: Release) -> None:
+    store.put({_slot(release.version): pack(release), "model_version": b"%d" % release.version})
+
+
+def load_model(store: Store, *, newer_than: int = 0) -> Release | None:
+    """The latest model, if its version is higher."""
+    version = store.number("model_version")
+    return unpack(store.get(_slot(version)) or b"") if version > newer_than else None

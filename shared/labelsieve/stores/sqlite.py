@@ -1,0 +1,129 @@
+"""The embedded store: one SQLite file in a state folder, or memory."""
+
+import sqlite3
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from labelsieve.errors import FencedError, StoreError
+from labelsieve.messages import Entry
+from labelsieve.stores.base import FORMAT, PAGE, Span, Store, check_format, decode_entry, encode_entry
+
+FILE_NAME = "labelsieve.sqlite"
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS ledger (number INTEGER PRIMARY KEY, key TEXT NOT NULL, entry BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS ledger_by_key ON ledger (key);
+CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS sources (name TEXT PRIMARY KEY, reached INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS named (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class SqliteStore(Store):
+    """Use a handle from one thread at a time."""
+
+    def __init__(
+        self, folder: str | Path | None = None, *, clock: Callable[[], float] = time.time, create: bool = True
+    ) -> None:
+        self._clock = clock
+        self._token = uuid.uuid4().bytes
+        self._where = ":memory:" if folder is None else str(Path(folder) / FILE_NAME)
+        if not create and not Path(self._where).is_file():
+            raise StoreError(
+                f"{folder} holds no state; make one with `labelsieve simulate` or `labelsieve run`"
+            )
+        with self._errors():
+            if folder is not None and create:
+                # The ledger holds raw events, which are nobody else's to read.
+                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+                Path(self._where).touch(mode=0o600)
+            self._db = sqlite3.connect(self._where, timeout=30, isolation_level=None, check_same_thread=False)
+            if found := self._db.execute("PRAGMA user_version").fetchone()[0]:
+                check_format(found, self._where)
+            else:
+                self._db.executescript(_SCHEMA)
+
+    def now(self) -> float:
+        return self._clock()
+
+    def take_over(self) -> None:
+        with self._transaction():
+            self._db.execute("REPLACE INTO named VALUES ('trainer', ?)", (self._token,))
+
+    def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
+        rows = [(after + i, entry.key, encode_entry(entry)) for i, entry in enumerate(entries, 1)]
+        with self._transaction():
+            self._check_fence()
+            if self.length() == after:
+                self._db.executemany("INSERT INTO ledger VALUES (?, ?, ?)", rows)
+                self._add(counts)
+            elif not rows or self._query("SELECT * FROM ledger WHERE number > ?", after) != rows:
+                raise FencedError("the ledger is not where this trainer left it")
+
+    def length(self) -> int:
+        return int(self._query("SELECT coalesce(max(number), 0) FROM ledger")[0][0])
+
+    def read(self, after: int, limit: int = PAGE) -> list[Entry]:
+        rows = self._query("SELECT entry FROM ledger WHERE number > ? ORDER BY number LIMIT ?", after, limit)
+        return [decode_entry.decode(entry) for (entry,) in rows]
+
+    def about(self, keys: Collection[str]) -> dict[str, list[Entry]]:
+        query = "SELECT entry FROM ledger WHERE key = ? ORDER BY number"
+        return {key: [decode_entry.decode(entry) for (entry,) in self._query(query, key)] for key in keys}
+
+    def count(self, span: Span) -> None:
+        with self._transaction():
+            reached = self._query("SELECT reached FROM sources WHERE name = ?", span.source)
+            new = span.stop - max(span.start, reached[0][0] if reached else 0)
+            if new > 0:
+                self._db.execute("REPLACE INTO sources VALUES (?, ?)", (span.source, span.stop))
+                self._add({name: n * new // (span.stop - span.start) for name, n in span.counts.items()})
+
+    def counters(self) -> dict[str, int]:
+        return dict(self._query("SELECT name, value FROM counters"))
+
+    def put(self, values: Mapping[str, bytes]) -> None:
+        with self._transaction():
+            self._check_fence()
+            self._db.executemany("REPLACE INTO named VALUES (?, ?)", values.items())
+
+    def get(self, name: str) -> bytes | None:
+        rows = self._query("SELECT value FROM named WHERE name = ?", name)
+        return bytes(rows[0][0]) if rows else None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _check_fence(self) -> None:
+        if self.get("trainer") != self._token:
+            raise FencedError(f"another process has taken over {self._where}")
+
+    def _add(self, counts: Mapping[str, int]) -> None:
+        self._db.executemany(
+            "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+            counts.items(),
+        )
+
+    def _query(self, sql: str, *values: object) -> list[Any]:
+        with self._errors():
+            return self._db.execute(sql, values).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._errors(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"{self._where}: {error}") from error
