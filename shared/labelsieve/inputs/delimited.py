@@ -15,17 +15,18 @@ from pyarrow import csv as arrow_csv
 from labelsieve.classes import tidy
 from labelsieve.errors import InputError
 from labelsieve.inputs.cells import TextCells
-from labelsieve.inputs.fields import MAX_RECORD_BYTES, Fields, fold
+from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.rows import NOT_UTF8, Opener, RowError, match_headers
 from labelsieve.inputs.tables import TableReader
+from labelsieve.inputs.values import MAX_RECORD_BYTES, TOO_LONG, fold
 
 _DELIMITERS = "\t;,|"
 _HEAD_ROWS = 50
 _BLOCK_BYTES = 1 << 20
 _ROW_INDEX = re.compile(r"(Unnamed: 0)?")
 _NUMBER = re.compile(r"\s*-?\d+([.,]\d+)?\s*")
-_TOO_LONG = f"it is longer than the limit of {MAX_RECORD_BYTES:,} bytes, or a quote is not closed"
+_TOO_LONG = f"{TOO_LONG}, or a quote is not closed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,9 +138,9 @@ def _explain(open_bytes: Opener, layout: _Layout) -> None:
             raise InputError(f"line {line}: {_TOO_LONG}")
         if len(cells) != len(layout.header):
             raise InputError(
-                f"line {line}: {layout.delimiter.join(cells)[:40]!r} has {len(cells)} cells, and the header on "
-                f"line {layout.header_line} has {len(layout.header)}. Remove the line, add the missing cells, "
-                f"or put quotes around a value that holds {layout.delimiter!r}"
+                f"line {line}: {layout.delimiter.join(cells)[:40]!r} has {len(cells)} cells, "
+                f"and the header on line {layout.header_line} has {len(layout.header)}. Remove the line, "
+                f"add the missing cells, or put quotes around a value that holds {layout.delimiter!r}"
             )
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from labelsieve.batch import Batch, Record
 from labelsieve.errors import InputError
-from labelsieve.inputs.fields import MAX_RECORD_BYTES, Fields, lookup
+from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.rows import CHUNK_ROWS, NOT_UTF8, LabelReader, Opener, RowError, match_headers
+from labelsieve.inputs.values import MAX_FEATURES, MAX_RECORD_BYTES, TOO_LONG, check_depth, lookup
 
 _CHUNK_BYTES = 8_000_000
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -38,6 +40,8 @@ class RecordReader:
         if problems:
             raise RowError(*min(problems.items()))
         self._check_kinds(batch)
+        if len(self._numeric) + len(self._categorical) > MAX_FEATURES:
+            raise InputError(f"its rows have more than {MAX_FEATURES} different features, which is the limit")
         self.rows += len(records)
         return Labelled(batch, labels, answers)
 
@@ -50,18 +54,20 @@ class RecordReader:
 
     def _check_kinds(self, batch: Batch) -> None:
         """Where the task leaves it open, a field must hold numbers throughout or words throughout."""
+        self._numeric.update(batch.names)
+        self._categorical.update(batch.categories)
         if self._fields.named:
             return
-        self._numeric.update(batch.names)
-        for name, values in batch.categories.items():
-            if name in self._numeric:
-                row, value = next((row, value) for row, value in enumerate(values) if value is not None)
-                raise RowError(row, _mixed(name, f"the text {value[:40]!r}", "numbers"))
-        self._categorical.update(batch.categories)
-        for name in self._categorical.intersection(batch.names):
+        for name in sorted(self._numeric & self._categorical):
             column = batch.columns((name,))[:, 0]
-            row = int((column == column).argmax())
-            raise RowError(row, _mixed(name, f"the number {column[row]:g}", "text"))
+            numbers = np.flatnonzero(~np.isnan(column)).tolist()
+            words = {row: word for row, word in enumerate(batch.categories.get(name, ())) if word}
+            # The stray value is of the rarer kind, or of the only kind that this chunk has.
+            if words and (not numbers or len(words) <= len(numbers)):
+                row = min(words)
+                raise RowError(row, _mixed(name, f"the text {words[row][:40]!r}", "numbers"))
+            if numbers:
+                raise RowError(numbers[0], _mixed(name, f"the number {column[numbers[0]]:g}", "text"))
 
 
 def _mixed(name: str, value: str, others: str) -> str:
@@ -74,10 +80,12 @@ def _mixed(name: str, value: str, others: str) -> str:
 def _pop(record: Record, path: str) -> Any:
     if path in record:
         return record.pop(path)
-    if lookup(record, path) is None:
-        return None
-    head, _, rest = path.partition(".")
-    return _pop(record[head], rest)
+    if "." in path:
+        for key, inner in record.items():
+            rest = path.removeprefix(f"{key}.")
+            if rest != path and isinstance(inner, dict) and lookup(inner, rest) is not None:
+                return _pop(inner, rest)
+    return None
 
 
 def read_json_lines(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
@@ -96,7 +104,7 @@ def _chunks(open_bytes: Opener) -> Iterator[tuple[list[int], list[Record]]]:
     with io.BufferedReader(open_bytes(), _CHUNK_BYTES) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD_BYTES + 2), b""), 1):
             if len(line) > MAX_RECORD_BYTES + 1:
-                raise InputError(f"line {number}: it is longer than the limit of {MAX_RECORD_BYTES:,} bytes")
+                raise InputError(f"line {number}: {TOO_LONG}")
             if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
                 continue
             lines.append(number)
@@ -111,7 +119,10 @@ def _chunks(open_bytes: Opener) -> Iterator[tuple[list[int], list[Record]]]:
 
 def _record(number: int, line: bytes) -> Record:
     try:
-        return _decode(line)
+        record = _decode(line)
+        check_depth(record, line)
+    except InputError as error:
+        raise InputError(f"line {number}: {error}") from None
     except (ValueError, RecursionError) as error:
         try:
             start = line.decode()[:40]
@@ -121,3 +132,4 @@ def _record(number: int, line: bytes) -> Record:
             f"line {number}: {start!r} cannot be read ({error}). "
             "Each line should be one JSON object, with null for a missing value"
         ) from None
+    return record

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from labelsieve.classes import Classes, tidy
 from labelsieve.errors import InputError
-from labelsieve.inputs.fields import Fields, fold
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.values import as_text, fold
 from labelsieve.learners.base import Vote
 
 Opener = Callable[[], pa.NativeFile]
@@ -52,7 +53,7 @@ class LabelReader:
         self._numeric: bool | None = None
 
     def labels(self, values: Sequence[Any]) -> list[str | None]:
-        texts = [value if type(value) is str else _as_text(row, value) for row, value in enumerate(values)]
+        texts = [value if type(value) is str else _label_text(row, value) for row, value in enumerate(values)]
         distinct = [text for text in dict.fromkeys(texts) if text.strip()]
         if self._numeric is None and distinct:
             self._numeric = all(_DECIMAL.fullmatch(text.strip()) for text in distinct)
@@ -77,18 +78,14 @@ class LabelReader:
                 f'answers is {str(answers)[:40]!r}, and should be a list of {{"labeller": …, "label": …}}. '
                 "If it means something else, rename it",
             ) from None
-        said = ((tidy(answer.labeller), self._tidy(_as_text(row, answer.label))) for answer in recorded)
+        said = ((tidy(answer.labeller), self._tidy(_label_text(row, answer.label))) for answer in recorded)
         return tuple(Vote(labeller, self._classes.find(label) or label) for labeller, label in said if label)
 
     def _tidy(self, text: str) -> str:
         return _ZERO_FRACTION.sub("", tidy(text)) if self._numeric else tidy(text)
 
 
-def _as_text(row: int, label: Any) -> str:
+def _label_text(row: int, label: Any) -> str:
     if isinstance(label, list | dict):
         raise RowError(row, f"the label is {str(label)[:40]}, and should be one name or number")
-    if isinstance(label, bool):
-        return str(label).lower()
-    if label is None or label != label:
-        return ""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return as_text(label) or ""

@@ -11,9 +11,17 @@ import pyarrow.compute as pc
 
 from labelsieve.batch import Batch, Floats, Record
 from labelsieve.errors import InputError
-from labelsieve.inputs.fields import MAX_FEATURES, MAX_MAGNITUDE, MAX_RECORD_BYTES, Fields, feature_names
+from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.rows import LabelReader, RowError
+from labelsieve.inputs.values import (
+    MAX_FEATURES,
+    MAX_MAGNITUDE,
+    MAX_RECORD_BYTES,
+    TOO_LONG,
+    as_text,
+    feature_names,
+)
 
 
 class Cells(Protocol):
@@ -63,7 +71,7 @@ class TableReader:
         self._cells = cells
         self._labels = LabelReader()
         _check_headers(headers, fields)
-        self._guessed = [] if fields.named else [h for h in headers if h and h not in fields.reserved]
+        self._guessed = [] if fields.named else [h for h in headers if h and not fields.is_reserved(h)]
         self._names = dict(zip(self._guessed, feature_names(tuple(self._guessed)), strict=True))
         self._is_numeric: dict[str, bool] = {}
 
@@ -89,7 +97,7 @@ class TableReader:
             TableRecords([numeric[index] for index in own], stored, has_gaps, others),
             tuple(self._names.get(name, name) for name in numeric),
             numbers,
-            {self._names.get(name, name): _categories(others[name]) for name in categorical},
+            {self._names.get(name, name): list(map(as_text, others[name])) for name in categorical},
             self._texts(others),
         )
         if has_gaps or not numeric:
@@ -137,9 +145,7 @@ class TableReader:
         numbers = range(self.rows + 1, self.rows + count + 1)
         if (given := others.get(self._fields.spec.id)) is None:
             return list(map(str, numbers))
-        return [
-            str(row if own is None or own == "" else own) for own, row in zip(given, numbers, strict=True)
-        ]
+        return [as_text(own) or str(row) for own, row in zip(given, numbers, strict=True)]
 
     def _texts(self, others: dict[str, list[Any]]) -> list[str] | None:
         parts = [others[path] for path in self._fields.text if path in others]
@@ -176,14 +182,10 @@ def _check_sizes(columns: list[pa.Array]) -> None:
     texts = [column for column in columns if pa.types.is_string(column.type)]
     sizes = np.sum([pc.binary_length(column).fill_null(0).to_numpy() for column in texts], axis=0)
     if sizes.max() > MAX_RECORD_BYTES:
-        raise RowError(int(sizes.argmax()), f"it is longer than the limit of {MAX_RECORD_BYTES:,} bytes")
+        raise RowError(int(sizes.argmax()), TOO_LONG)
 
 
 def _check_not_empty(batch: Batch) -> None:
     for row in np.flatnonzero(np.isnan(batch.numbers).all(axis=1)).tolist():
         if batch.texts is None and not any(values[row] for values in batch.categories.values()):
             raise RowError(row, "it has no features. Fill them in, or remove the row")
-
-
-def _categories(values: list[Any]) -> list[str | None]:
-    return [None if value is None else str(value).strip() or None for value in values]

@@ -1,0 +1,110 @@
+"""The commented task file that `labelsieve init` writes from a sample."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from labelsieve.batch import Record
+from labelsieve.classes import Classes
+from labelsieve.errors import InputError
+from labelsieve.inputs.guesses import Guess, guess_fields
+from labelsieve.messages import ROLES
+from labelsieve.task import Audit, Budgets, Input
+
+_LINE_CHARS = 100
+_NAME_CHARS = 100
+_LEFT_OUT_SHOWN = 100
+
+
+def draft_task(
+    name: str, records: Sequence[Record], labels: Sequence[str | None], *, topic: str | None
+) -> str:
+    """A task file for events like these. `labels` has one entry for each record, or is empty."""
+    if not records:
+        raise InputError("the sample has no events from which to guess the fields")
+    safe_name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_")[:_NAME_CHARS] or "task"
+    lines = [
+        f"# Drafted from a sample of {len(records):,} events. The fields are guesses: check them.",
+        "# The name starts the names of this task's own topics.",
+        f"name = {_quoted(safe_name)}",
+        "",
+        *_classes(labels),
+        "",
+        "# A few labelled events of each class help at the start.",
+        '# examples = "examples.csv"',
+        "",
+        *_input(guess_fields(records, labels), topic),
+        "",
+        *_budgets(),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    """A TOML string on one line, safe in a comment and in a terminal."""
+    escaped = json.dumps(text, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in escaped)
+
+
+def _listed(key: str, values: Sequence[str]) -> list[str]:
+    items = [_quoted(value) for value in values]
+    if len(line := f"{key} = [{', '.join(items)}]") <= _LINE_CHARS:
+        return [line]
+    rows = ["   "]
+    for item in items:
+        if rows[-1].strip() and len(rows[-1]) + len(item) >= _LINE_CHARS:
+            rows.append("   ")
+        rows[-1] += f" {item},"
+    return [f"{key} = [", *rows, "]"]
+
+
+def _classes(labels: Sequence[str | None]) -> list[str]:
+    names = Classes(label for label in labels if label and label.strip()).names
+    described = '# To describe them to labellers, write {billing = "Invoices and refunds", bug = "Faults"}.'
+    if not names:
+        return ['# FILL IN: the classes, such as ["billing", "bug"].', described, "classes = []"]
+    return [
+        "# The classes in the sample. Add any that it missed.",
+        described,
+        *_listed("classes", sorted(names)),
+    ]
+
+
+def _input(guess: Guess, topic: str | None) -> list[str]:
+    lines = ["[input]"]
+    if topic:
+        lines += [
+            f"topic = {_quoted(topic)}",
+            f'start = "{Input().start}"  # Or "latest", to skip what the topic already holds.',
+        ]
+    if guess.id:
+        lines.append(f"id = {_quoted(guess.id)}")
+    else:
+        lines.append('# id = "id"  # No field looked like an id, so events are named by their position.')
+    kinds = {"text": guess.text, "numeric": guess.numeric, "categorical": guess.categorical}
+    for key, paths in kinds.items():
+        lines += _listed(key, paths) if paths else [f"# {key} = []"]
+    if not any(kinds.values()):
+        lines += ["# FILL IN: no field looked like a feature.", *_listed("ignore", list(guess.left_out))]
+    lines.append("# pass_through = []  # Fields to copy into each prediction.")
+    for path, reason in list(guess.left_out.items())[:_LEFT_OUT_SHOWN]:
+        lines.append(f"# Left out {_quoted(path)}: {reason}.")
+    if len(guess.left_out) > _LEFT_OUT_SHOWN:
+        lines.append(f"# Left out {len(guess.left_out) - _LEFT_OUT_SHOWN:,} more fields.")
+    return lines
+
+
+def _budgets() -> list[str]:
+    lines = ["# How many questions each role may be asked. All limits that are set hold at once."]
+    for role in ROLES:
+        budget = Budgets().of(role)
+        lines += [
+            f"[budget.{role}]",
+            f'rate = "{budget.rate}"',
+            "# total = 1000  # For the task's whole life.",
+            "# share = 0.1  # Of all events.",
+            f"open = {budget.open}  # Waiting for an answer at one time.",
+            f'expiry = "{budget.expiry}"  # After this long, an unanswered question is withdrawn.',
+            "",
+        ]
+    return [*lines, "[audit]", f"share = {Audit().share}  # Of the expert's budget, to measure accuracy."]

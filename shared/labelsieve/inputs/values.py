@@ -1,0 +1,77 @@
+"""The limits on a record, and how its values are found and named."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from labelsieve.errors import InputError
+
+MAX_FEATURES = 5000
+MAX_RECORD_BYTES = 500_000
+MAX_DEPTH = 20
+MAX_MAGNITUDE = 1e30
+MAX_PREFIX_CHARS = 200
+"""The longest path of a list or an object. Each feature inside repeats it in its name."""
+MAX_BATCH_CELLS = 25_000_000
+
+TOO_LONG = f"it is longer than the limit of {MAX_RECORD_BYTES:,} bytes"
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+
+def lookup(record: Mapping[str, Any], path: str) -> Any:
+    """The value at a dotted path, or None. Keys that themselves hold dots are found too."""
+    if path in record:
+        return record[path]
+    dot = path.find(".")
+    while dot >= 0:
+        inner = record.get(path[:dot])
+        if isinstance(inner, dict) and (found := lookup(inner, path[dot + 1 :])) is not None:
+            return found
+        dot = path.find(".", dot + 1)
+    return None
+
+
+def as_text(value: Any) -> str | None:
+    """An id, label or category as text, the same whichever type a format gave it. Blank is None."""
+    if isinstance(value, str):
+        return value.strip() or None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or value != value:
+        return None
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def fold(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+@lru_cache(maxsize=32)
+def feature_names(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Keys without case or stray spaces, except where only those tell two of them apart."""
+    folded = [fold(key) for key in keys]
+    counts = Counter(folded)
+    return tuple(name if counts[name] == 1 else key for key, name in zip(keys, folded, strict=True))
+
+
+@lru_cache(maxsize=32)
+def vector_names(path: str, length: int) -> tuple[str, ...]:
+    return tuple(f"{path}[{index}]" for index in range(length))
+
+
+def check_depth(value: Any, raw: bytes) -> None:
+    """Refuses a decoded JSON value that is nested too deeply. Few brackets in its bytes rule that out."""
+    if raw.count(b"{") + raw.count(b"[") <= MAX_DEPTH:
+        return
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        contents = (outer.values() if type(outer) is dict else outer for outer in level)
+        nested = (values for values in contents if not _CONTAINERS.isdisjoint(map(type, values)))
+        level = [inner for values in nested for inner in values if type(inner) in _CONTAINERS]
+        if not level:
+            return
+    raise InputError(TOO_DEEP)
+
+
+_CONTAINERS = frozenset({dict, list})
