@@ -1,0 +1,163 @@
+"""What was said about the labelled texts, how far to believe it, and how sure the model may be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from labelsieve.batch import Floats, Ints
+from labelsieve.learners.base import Vote
+from labelsieve.learners.nb_em.counts import on_grid, softmax
+
+PRIOR_NOISE = 0.15
+PRIOR_ANSWERS = 10
+"""The prior counts for this many answers in the pooled noise, and the pool for as many in a labeller's."""
+MIN_WEIGHT = 0.1
+"""No answer is silenced: the first answers of a new class look like noise."""
+
+_NOISE_STEPS = 6
+_HUMILITY = 0.002
+"""The chance that the words say nothing about a text. It bounds what one surprise can weigh."""
+# With little evidence, logits are scaled to about this standard deviation, give or take a factor of 2.
+_PRIOR_SPREAD, _PRIOR_LOG_WIDTH = 1.5, 0.7
+_MIN_SPREAD = 0.05
+_LOG_SCALE_RANGE = (-3.0, 3.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """The labels that one case holds."""
+
+    votes: tuple[Vote, ...]
+    trusted: str | None
+
+    @property
+    def leading(self) -> str:
+        """The trusted label, or else the commonest vote, the oldest winning a tie."""
+        labels = [vote.label for vote in self.votes]
+        return max(labels, key=labels.count) if self.trusted is None else self.trusted
+
+
+@dataclass(frozen=True, slots=True)
+class Noise:
+    """The share of answers that are wrong, taken to fall evenly on the other classes."""
+
+    pooled: float
+    by_labeller: Mapping[str, float]
+
+    def of(self, labeller: str) -> float:
+        return self.by_labeller.get(labeller, self.pooled)
+
+
+UNKNOWN_NOISE = Noise(PRIOR_NOISE, {})
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """For each text: the chance of each class, and the label and weight under which it is counted."""
+
+    posterior: Floats
+    labels: Ints
+    weights: Floats
+
+
+class Answers:
+    """The votes and trusted labels of several cases, in arrays."""
+
+    def __init__(self, cases: Sequence[Said], classes: Sequence[str]) -> None:
+        column = {name: index for index, name in enumerate(classes)}
+        self.shape = (len(cases), len(classes))
+        trusted = np.array([-1 if case.trusted is None else column[case.trusted] for case in cases])
+        self._trusted_rows = np.flatnonzero(trusted >= 0)
+        self._trusted = trusted[self._trusted_rows]
+        labellers: dict[str, int] = {}
+        votes = [
+            (row, column[vote.label], labellers.setdefault(vote.labeller, len(labellers)))
+            for row, case in enumerate(cases)
+            for vote in case.votes
+        ]
+        self._rows, self._labels, self._voters = np.array(votes, dtype=np.intp).reshape(-1, 3).T
+        self._labellers = tuple(labellers)
+        self.has_votes = bool(votes)
+        self._named = np.zeros(self.shape, dtype=bool)
+        self._named[self._rows, self._labels] = True
+        self._named[self._trusted_rows, self._trusted] = True
+
+    def likelihood(self, noise: Noise) -> Floats:
+        """The chance of each text's answers if each class were the true one, up to a factor for each text."""
+        others = max(self.shape[1] - 1, 1)
+        # A labeller who is worse than chance is ignored, never inverted.
+        wrong = np.minimum([noise.of(name) for name in self._labellers], others / (others + 1) - _HUMILITY)
+        logs = np.zeros(self.shape, dtype=np.float32)
+        np.add.at(logs, (self._rows, self._labels), np.log((1 - wrong) * others / wrong)[self._voters])
+        likelihood = softmax(logs)
+        likelihood[self._trusted_rows] = 0
+        likelihood[self._trusted_rows, self._trusted] = 1
+        return likelihood
+
+    def judge(self, beliefs: Floats, noise: Noise, *, weigh: bool) -> Judgement:
+        """Combine the answers with `beliefs`, the model's view of each text without its own answers.
+
+        The model may choose among the labels that were given and may doubt them, but never supplies its own.
+        """
+        likelihood = self.likelihood(noise)
+        posterior = _posterior(beliefs, likelihood)
+        labels = ((posterior if weigh else likelihood) * self._named).argmax(axis=1)
+        chances = posterior[np.arange(len(labels)), labels].astype(np.float64)
+        weights = on_grid(np.clip(chances, MIN_WEIGHT, 1)) if weigh else np.ones(len(labels))
+        return Judgement(posterior, labels, weights)
+
+    def at_face_value(self) -> Judgement:
+        return self.judge(np.ones(self.shape, dtype=np.float32), UNKNOWN_NOISE, weigh=False)
+
+    def estimate_noise(self, beliefs: Floats, noise: Noise) -> Noise:
+        """Improve on `noise` by EM, with the true classes hidden."""
+        given = np.bincount(self._voters)
+        for _ in range(_NOISE_STEPS if self.has_votes else 0):
+            wrong = 1 - _posterior(beliefs, self.likelihood(noise))[self._rows, self._labels]
+            pooled = (float(wrong.sum()) + PRIOR_NOISE * PRIOR_ANSWERS) / (len(wrong) + PRIOR_ANSWERS)
+            each = (np.bincount(self._voters, wrong) + pooled * PRIOR_ANSWERS) / (given + PRIOR_ANSWERS)
+            noise = Noise(pooled, dict(zip(self._labellers, each.tolist(), strict=True)))
+        return noise
+
+
+def _posterior(beliefs: Floats, likelihood: Floats) -> Floats:
+    joint: Floats = (beliefs + _HUMILITY / beliefs.shape[1]) * likelihood
+    joint /= joint.sum(axis=1, keepdims=True)
+    return joint
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """Held-out scores turned into probabilities, and how well those foretell the answers."""
+
+    sharpness: float
+    beliefs: Floats
+    fits: Floats
+    """The log-likelihood of each text's answers."""
+
+    def beats(self, other: "Calibration", standard_errors: float = 0.0) -> bool:
+        gains = self.fits - other.fits
+        return bool(gains.sum() > standard_errors * gains.std() * np.sqrt(len(gains)))
+
+
+def calibrate(scores: Floats, log_priors: Floats, likelihood: Floats, usable: Floats) -> Calibration:
+    """Find the factor on the scores that makes the answers most likely. `usable` is 1 for rows that count."""
+    scores = scores - scores.max(axis=1, keepdims=True)
+    unit = _PRIOR_SPREAD / max(float(np.sqrt(scores.var(axis=1).mean())), _MIN_SPREAD)
+    priors = np.broadcast_to(np.exp(log_priors), scores.shape)
+    joint = priors * likelihood
+    floor = _HUMILITY / scores.shape[1]
+
+    def fits(log_scale: float) -> Floats:
+        odds = np.exp(np.maximum(scores * np.float32(unit * np.exp(log_scale)), -50))
+        logs: Floats = np.log(np.vecdot(odds, joint) / np.vecdot(odds, priors) + floor) * usable
+        return logs
+
+    def loss(log_scale: float) -> float:
+        return (log_scale / _PRIOR_LOG_WIDTH) ** 2 / 2 - float(fits(log_scale).sum(dtype=np.float64))
+
+    best = minimize_scalar(loss, bounds=_LOG_SCALE_RANGE, options={"xatol": 0.03}).x
+    sharpness = float(unit * np.exp(best))
+    return Calibration(sharpness, softmax(scores * sharpness + log_priors), fits(best))

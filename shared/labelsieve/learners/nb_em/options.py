@@ -1,0 +1,29 @@
+"""The keys of the task's [learner] table."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0)]
+Weighting = Literal["tfidf", "counts"]
+StopWords = Literal["english"] | tuple[str, ...]
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """A key that is left out is chosen from the data."""
+
+    fold_case: bool | None = None
+    punctuation: bool | None = None
+    """Count each punctuation mark as a word."""
+    drop_frequent: Count | None = None
+    drop_singletons: bool | None = None
+    stop_words: StopWords | None = None
+    tied_words: Count | None = None
+    """Keep only this many words, those most tied to some class. 0 keeps all."""
+    weighting: Weighting | None = None
+    smoothing: Annotated[float, Meta(ge=1e-6, le=1e6)] | None = None
+    """Added to the count of every word in every class."""
+    unlabelled_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """What an unlabelled event counts for beside a labelled one. 0 turns EM off."""
+    weigh_answers: bool = True
+    """If false, every answer counts in full, however suspect."""
