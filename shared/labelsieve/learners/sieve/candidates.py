@@ -1,0 +1,55 @@
+"""What is remembered about the candidates, so that a plan need not score them all again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelsieve.batch import Batch, Floats, Ints
+from labelsieve.learners.sieve.model import SieveModel, closeness, softmax
+from labelsieve.learners.sieve.space import Points
+
+BEST_RESCORED = 32
+STALEST_RESCORED = 96
+"""Both for each label to be spent."""
+_ARRIVAL, _SCORED, _WORTH = range(3)
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """Some rows of the candidates, under the present model."""
+
+    rows: Ints
+    points: Points
+    logits: Floats
+    worth: Floats
+
+
+class Candidates:
+    def __init__(self) -> None:
+        self._rows: dict[str, int] = {}
+        self._notes: Floats = np.empty((0, 3))
+        self._plans = 0
+
+    @property
+    def arrivals(self) -> Floats:
+        """For each candidate, about where it stood in the stream."""
+        return self._notes[:, _ARRIVAL]
+
+    def follow(self, events: Batch, events_seen: int) -> None:
+        """Take these as the candidates. Any that were not among the last ones have just arrived."""
+        fresh = len(self._notes)
+        rows = [self._rows.get(event_id, fresh) for event_id in events.ids]
+        self._notes = np.vstack([self._notes, [events_seen, -np.inf, 0]])[rows]
+        self._rows = dict(zip(events.ids, range(len(events)), strict=True))
+
+    def rescore(self, events: Batch, rows: Ints, model: SieveModel, labels: int, also: Ints) -> Scored:
+        """Score the new among these rows, those that were best, and those that have waited longest."""
+        self._plans += 1
+        scored, worth = self._notes[rows, _SCORED], self._notes[rows, _WORTH]
+        stalest = np.argsort(scored, kind="stable")[: np.isinf(scored).sum() + STALEST_RESCORED * labels]
+        best = np.argsort(-worth, kind="stable")[: BEST_RESCORED * labels]
+        rows = np.union1d(rows[np.union1d(stalest, best)], also)
+        points = model.space.place(events.take(rows))
+        logits = model.logits(points)
+        self._notes[rows, _SCORED], self._notes[rows, _WORTH] = self._plans, closeness(softmax(logits))
+        return Scored(rows, points, logits, self._notes[rows, _WORTH])

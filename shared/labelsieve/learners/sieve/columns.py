@@ -1,0 +1,99 @@
+"""Numbers in any units, and categories, as columns of comparable size."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from labelsieve.batch import Batch, Floats
+from labelsieve.learners.base import Arrays
+
+LINEAR_DEVIATIONS = 4.0
+"""Beyond about this many typical deviations from its median, a number counts by its logarithm."""
+RANGE_QUANTILES = (0.002, 0.998)
+MAX_RANGES = 4.0
+MAX_VALUES_PER_FIELD = 128
+MAX_VALUES = 1024
+FEW_VALUES = 16
+"""In a field with more values than this, one that was seen only once is taken for an id."""
+
+Column = tuple[str, str | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """A missing number counts as its median. Unknown names and values are ignored."""
+
+    names: tuple[str, ...]
+    medians: Floats
+    units: Floats
+    ranges: Floats
+    values: tuple[tuple[str, str], ...]
+    """The field and the value of each one-hot column."""
+
+    @classmethod
+    def fit(cls, events: Batch) -> Self:
+        # Sorted, so that the order of a record's keys changes nothing.
+        order = sorted(range(len(events.names)), key=events.names.__getitem__)
+        scalings = {events.names[column]: _scaling(events.numbers[:, column]) for column in order}
+        varying = {name: scaling for name, scaling in scalings.items() if scaling}
+        medians, units, ranges = np.reshape(list(varying.values()), (-1, 3)).T
+        return cls(tuple(varying), medians, units, ranges, _common_values(events))
+
+    @property
+    def keys(self) -> list[Column]:
+        return [*((name, None) for name in self.names), *self.values]
+
+    def encode(self, events: Batch) -> Floats:
+        # Centred in double precision, as a timestamp has no digits to spare.
+        deviations = events.columns(self.names) - self.medians
+        with np.errstate(over="ignore"):
+            deviations /= self.units
+            numbers = np.arcsinh(deviations.astype(np.float32))
+        numbers /= self.ranges.astype(np.float32)
+        numbers.clip(-MAX_RANGES, MAX_RANGES, out=numbers)
+        numbers[np.isnan(numbers)] = 0
+        return np.hstack([numbers, self._one_hot(events)]) if self.values else numbers
+
+    def _one_hot(self, events: Batch) -> Floats:
+        index = {value: column for column, value in enumerate(self.values)}
+        unknown = len(index)
+        encoded = np.zeros((len(events), unknown + 1), dtype=np.float32)
+        for field in {field for field, _ in self.values} & events.categories.keys():
+            columns = [index.get((field, value or ""), unknown) for value in events.categories[field]]
+            encoded[np.arange(len(events)), np.array(columns, dtype=np.intp)] = 1
+        return encoded[:, :unknown]
+
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        settings = {"names": list(self.names), "values": [list(value) for value in self.values]}
+        return settings, {"medians": self.medians, "units": self.units, "ranges": self.ranges}
+
+    @classmethod
+    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        values = tuple((field, value) for field, value in settings["values"])
+        return cls(tuple(settings["names"]), arrays["medians"], arrays["units"], arrays["ranges"], values)
+
+
+def _scaling(column: Floats) -> tuple[float, float, float] | None:
+    """The median, the unit, and the range in those units. None for a constant."""
+    present = np.sort(column[np.isfinite(column)].astype(float))
+    if not len(present) or present[0] == present[-1]:
+        return None
+    median = present[len(present) // 2]
+    deviations = np.sort(np.abs(present[present != median] - median))
+    unit = LINEAR_DEVIATIONS * deviations[len(deviations) // 2]
+    places = [0, *(round(share * (len(present) - 1)) for share in RANGE_QUANTILES), -1]
+    with np.errstate(over="ignore"):
+        least, low, high, most = np.arcsinh((present[places] - median) / unit)
+    return median, unit, (high - low) or (most - least)
+
+
+def _common_values(events: Batch) -> tuple[tuple[str, str], ...]:
+    common: list[tuple[int, str, str]] = []
+    for field, values in events.categories.items():
+        counts = Counter(value for value in values if value)
+        least = 2 if len(counts) > FEW_VALUES else 1
+        ranked = sorted((-count, field, value) for value, count in counts.items() if count >= least)
+        common += [entry for entry in ranked[:MAX_VALUES_PER_FIELD] if -entry[0] < len(events)]
+    return tuple(sorted((field, value) for _, field, value in sorted(common)[:MAX_VALUES]))

@@ -1,0 +1,119 @@
+"""Noticing that the stream has changed, and finding the timeline that explains the answers best."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from labelsieve.batch import Floats
+from labelsieve.learners.sieve.regression import cholesky, with_noise
+from labelsieve.learners.sieve.timeline import Timeline
+
+MIN_ANSWERS = 40
+MIN_SIDE = 5
+"""The fewest answers on either side of a break."""
+RIDGES = np.geomspace(0.004, 4.0, 11)
+BREAK_SIZES = (0.05, 0.3, 3.0)
+PRICE = 5.0
+PRICE_PER_CLASS = 1.0
+"""The log likelihood that each part of a timeline must earn. A still stream should be taken for one."""
+FIRST_FADINGS = (0.03, 0.3)
+"""Over all the answers."""
+FIRST_SWINGS = ((0.1, 3.0), (0.1, 20.0))
+"""As a share of the ridge, and in answers."""
+STEP = 2.0
+
+
+def alarm(surprises: Floats, positions: Floats) -> tuple[float, float]:
+    """Page's test: the log odds that the latest answers follow a change, and the position of the first."""
+    newest_first = np.argsort(positions, kind="stable")[::-1]
+    sums = np.cumsum(surprises[newest_first])
+    start = int(sums.argmax())
+    return max(0.0, float(sums[start])), float(positions[newest_first[start]])
+
+
+class TimelineSearch:
+    """It trusts every answer, because after a change the new answers are the ones that look wrong."""
+
+    def __init__(self, similarities: Floats, targets: Floats, positions: Floats) -> None:
+        """The rows are in the stream's order."""
+        self._similarities, self._targets, self._positions = similarities, targets, positions
+        self._outputs = targets.shape[1] - 1
+        self._price = PRICE + PRICE_PER_CLASS * self._outputs
+        self._ridge = 1.0
+
+    def best(self, timeline: Timeline, suspected: float) -> Timeline:
+        """Improve on this timeline, one part at a time. There may be a break at the suspected position."""
+        if len(self._positions) < MIN_ANSWERS or self._positions[0] == self._positions[-1]:
+            return timeline
+        timeline = replace(timeline, breaks=tuple(b for b in timeline.breaks if b[0] > self._positions[0]))
+        self._fit_ridge(timeline)
+        for changes in (self._new_breaks, self._sizes, self._rates, self._swings):
+            choices = [timeline, *changes(timeline, suspected)]
+            if len(choices) > 1 and (chosen := min(choices, key=self._loss)) is not timeline:
+                timeline = chosen
+                self._fit_ridge(timeline)
+        return timeline
+
+    def _new_breaks(self, timeline: Timeline, suspected: float) -> Iterator[Timeline]:
+        for position in sorted({suspected, self._cleanest_cut(timeline)}):
+            before = int(np.searchsorted(self._positions, position))
+            if MIN_SIDE <= before <= len(self._positions) - MIN_SIDE:
+                # With more answers after it, the latest break may prove to lie elsewhere.
+                for kept in dict.fromkeys([timeline.breaks, timeline.breaks[:-1]]):
+                    for size in BREAK_SIZES:
+                        yield replace(timeline, breaks=tuple(sorted([*kept, (position, size)])))
+
+    def _sizes(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+        if timeline.breaks:
+            *earlier, (position, size) = timeline.breaks
+            yield replace(timeline, breaks=tuple(earlier))
+            for factor in (1 / STEP, STEP):
+                yield replace(timeline, breaks=(*earlier, (position, size * factor)))
+
+    def _rates(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+        span = float(np.ptp(self._positions))
+        nearby = (0.0, timeline.rate / STEP, timeline.rate * STEP)
+        for rate in nearby if timeline.rate else [fading / span for fading in FIRST_FADINGS]:
+            yield replace(timeline, rate=rate)
+
+    def _swings(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+        swing, length = timeline.swing, timeline.swing_length
+        gap = float(np.median(np.diff(np.unique(self._positions))))
+        swings = [(share * self._ridge, answers * gap) for share, answers in FIRST_SWINGS]
+        if swing:
+            swings += [(0.0, 1.0), (swing * STEP, length), (swing / STEP, length)]
+            swings += [(swing, length * STEP), (swing, max(gap, length / STEP))]
+        for swing, length in swings:
+            yield replace(timeline, swing=swing, swing_length=length)
+
+    def _fit_ridge(self, timeline: Timeline) -> None:
+        covariance = self._covariance(timeline)
+        self._ridge = float(
+            min(RIDGES, key=lambda ridge: self._prefix_losses(covariance, self._targets, ridge)[-1])
+        )
+
+    def _cleanest_cut(self, timeline: Timeline) -> float:
+        """Where the answers before and the answers after are best explained apart."""
+        covariance = self._covariance(timeline)
+        before = self._prefix_losses(covariance, self._targets, self._ridge)
+        after = self._prefix_losses(covariance[::-1, ::-1], self._targets[::-1], self._ridge)[::-1]
+        apart = (before[:-1] + after[1:])[MIN_SIDE - 1 : -MIN_SIDE]
+        return float(self._positions[MIN_SIDE + int(apart.argmin())])
+
+    def _loss(self, timeline: Timeline) -> float:
+        parts = bool(timeline.rate) + bool(timeline.swing) + len(timeline.breaks)
+        losses = self._prefix_losses(self._covariance(timeline), self._targets, self._ridge)
+        return float(losses[-1]) + self._price * parts
+
+    def _covariance(self, timeline: Timeline) -> Floats:
+        return timeline.covariance(self._similarities, self._positions, self._positions)
+
+    def _prefix_losses(self, covariance: Floats, targets: Floats, ridge: float) -> Floats:
+        """The negative log likelihood of the first row, of the first two, and so on."""
+        factor = cholesky(with_noise(covariance, ridge))
+        misfits = np.sum(solve_triangular(factor, targets, lower=True, check_finite=False) ** 2, axis=1)
+        scale = misfits.mean()
+        losses: Floats = np.cumsum(2 * np.log(factor.diagonal()) + np.log(scale) + misfits / scale)
+        return self._outputs / 2 * losses

@@ -1,0 +1,84 @@
+"""The space in which events are compared, and the kernel on it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from labelsieve.batch import Batch, Floats, Ints
+from labelsieve.learners.base import Arrays
+from labelsieve.learners.sieve.columns import Columns
+from labelsieve.learners.sieve.texts import TextEncoder, TextVectors
+
+
+@dataclass(frozen=True, slots=True)
+class Points:
+    numbers: Floats
+    texts: TextVectors | None
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: Ints) -> "Points":
+        return Points(self.numbers[rows], self.texts and self.texts.take(rows))
+
+    def extended(self, more: "Points") -> "Points":
+        texts = self.texts.extended(more.texts) if self.texts and more.texts else None
+        return Points(np.concatenate([self.numbers, more.numbers]), texts)
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    columns: Columns
+    projection: Floats
+    """A matrix that mixes the columns or, where they are many, a vector that only stretches them."""
+    encoder: TextEncoder | None
+    text_weight: float
+
+    def place(self, events: Batch) -> Points:
+        texts = self.encoder and self.encoder.encode(events.texts or [""] * len(events))
+        return Points(project(self.columns.encode(events), self.projection), texts)
+
+    def distances(self, many: Points, few: Points, dtype: type[np.floating[Any]] = np.float64) -> Floats:
+        """Squared distances, one row for each of `many`."""
+        distances = squared_distances(many.numbers.astype(dtype, copy=False), few.numbers.astype(dtype))
+        if many.texts and few.texts:
+            distances += self.text_weight * many.texts.distances(few.texts)
+        return distances
+
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        columns, column_arrays = self.columns.dump()
+        text, text_arrays = self.encoder.dump() if self.encoder else (None, {})
+        settings = {"columns": columns, "text": text, "text_weight": self.text_weight}
+        return settings, {"projection": self.projection, **column_arrays, **text_arrays}
+
+    @classmethod
+    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        encoder = TextEncoder.load(settings["text"], arrays) if settings["text"] else None
+        columns = Columns.load(settings["columns"], arrays)
+        return cls(columns, arrays["projection"], encoder, settings["text_weight"])
+
+
+def project(numbers: Floats, projection: Floats) -> Floats:
+    return numbers @ projection if projection.ndim == 2 else numbers * projection
+
+
+def squared_distances(first: Floats, second: Floats) -> Floats:
+    """In one matrix product. Rounding can leave a distance just below zero."""
+
+    def squares(rows: Floats) -> Floats:
+        return np.einsum("ij,ij->i", rows, rows)[:, None]  # type: ignore[no-any-return]
+
+    left = np.hstack([first, squares(first), np.ones((len(first), 1), first.dtype)])
+    right = np.hstack([-2 * second, np.ones((len(second), 1), second.dtype), squares(second)])
+    return left @ right.T
+
+
+def kernel(distances: Floats) -> Floats:
+    """Matérn 3/2, which is (1 + r) exp(-r). It overwrites the squared distances, to spare memory traffic."""
+    radii = np.sqrt(np.abs(distances, out=distances), out=distances)
+    decay = np.negative(radii)
+    np.exp(decay, out=decay)
+    radii += 1
+    radii *= decay
+    return radii

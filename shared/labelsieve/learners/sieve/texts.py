@@ -1,0 +1,105 @@
+"""Texts as vectors of length 1: hashed tf-idf, or a sentence model's embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from labelsieve.batch import Floats, Ints
+from labelsieve.learners.base import Arrays
+from labelsieve.text.embeddings import sentence_encoder
+from labelsieve.text.hashing import WIDTH, hashed_counts
+
+TFIDF = "tfidf"
+COMMON_TERMS = 256
+"""These few make most of the work of a sparse product, so they are held in a dense block."""
+
+
+@dataclass(frozen=True, slots=True)
+class TextVectors:
+    """Each row is a dense part followed by a sparse part. An empty text is all zeros under tf-idf."""
+
+    dense: Floats
+    rare: sparse.csr_matrix
+    squares: Floats
+
+    def take(self, rows: Ints) -> "TextVectors":
+        return TextVectors(self.dense[rows], self.rare[rows], self.squares[rows])
+
+    def extended(self, more: "TextVectors") -> "TextVectors":
+        return TextVectors(
+            np.concatenate([self.dense, more.dense]),
+            sparse.vstack([self.rare, more.rare], format="csr"),
+            np.concatenate([self.squares, more.squares]),
+        )
+
+    def distances(self, others: "TextVectors") -> Floats:
+        """Squared distances, one row for each of these. It is fastest when `others` are the fewer."""
+        products = self.dense @ others.dense.T
+        if self.rare.nnz and others.rare.nnz:
+            products += (self.rare @ others.rare.T).toarray()
+        distances: Floats = self.squares[:, None] + others.squares - 2 * products
+        return distances
+
+    def dump(self) -> Arrays:
+        rare = {"text_values": self.rare.data, "text_terms": self.rare.indices, "text_rows": self.rare.indptr}
+        return {"text_dense": self.dense, "text_squares": self.squares, **rare}
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> Self:
+        parts = (arrays["text_values"], arrays["text_terms"], arrays["text_rows"])
+        rare = sparse.csr_matrix(parts, shape=(len(arrays["text_dense"]), WIDTH))
+        rare.check_format()
+        return cls(arrays["text_dense"], rare, arrays["text_squares"])
+
+
+class TextEncoder:
+    def __init__(self, name: str, terms: Ints, frequencies: Ints, documents: int) -> None:
+        self.name = name
+        self._terms, self._frequencies, self._documents = terms, frequencies, documents
+        self._rarity = np.full(WIDTH, 1 + np.log(1 + documents), dtype=np.float32)
+        self._rarity[terms] -= np.log1p(frequencies, dtype=np.float32)
+        common = terms[np.argsort(-frequencies, kind="stable")[:COMMON_TERMS]]
+        self._dense_width = len(common)
+        self._dense_column = np.full(WIDTH, -1, dtype=np.int16)
+        self._dense_column[common] = np.arange(len(common))
+
+    @classmethod
+    def fit(cls, name: str, texts: Sequence[str]) -> Self:
+        counted = texts if name == TFIDF else []
+        frequencies = np.bincount(hashed_counts(counted).indices).astype(np.int32)
+        terms = np.flatnonzero(frequencies).astype(np.int32)
+        return cls(name, terms, frequencies[terms], len(counted))
+
+    def encode(self, texts: Sequence[str]) -> TextVectors:
+        if self.name == TFIDF:
+            return self._tfidf(texts)
+        nothing = sparse.csr_matrix((len(texts), WIDTH), dtype=np.float32)
+        return TextVectors(
+            sentence_encoder(self.name).encode(texts), nothing, np.ones(len(texts), np.float32)
+        )
+
+    def _tfidf(self, texts: Sequence[str]) -> TextVectors:
+        counts = hashed_counts(texts)
+        rows = np.repeat(np.arange(len(texts)), np.diff(counts.indptr))
+        weights = (1 + np.log(counts.data)) * self._rarity[counts.indices]
+        lengths = np.sqrt(np.bincount(rows, weights**2, minlength=len(texts)))
+        weights /= lengths[rows]
+        columns = self._dense_column[counts.indices]
+        common = columns >= 0
+        dense = np.zeros((len(texts), self._dense_width), dtype=np.float32)
+        dense[rows[common], columns[common]] = weights[common]
+        weights[common] = 0
+        rare = sparse.csr_matrix((weights, counts.indices, counts.indptr), shape=counts.shape)
+        rare.eliminate_zeros()
+        return TextVectors(dense, rare, (lengths > 0).astype(np.float32))
+
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        settings = {"encoder": self.name, "documents": self._documents}
+        return settings, {"terms": self._terms, "frequencies": self._frequencies}
+
+    @classmethod
+    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(settings["encoder"], arrays["terms"], arrays["frequencies"], settings["documents"])

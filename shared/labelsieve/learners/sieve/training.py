@@ -1,0 +1,196 @@
+"""Keeping the fit up to date: a cheap update for each answer, and a search now and then."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from labelsieve.batch import Batch, Floats, Ints, join
+from labelsieve.learners.base import Case
+from labelsieve.learners.sieve import drift, memory
+from labelsieve.learners.sieve.fit import Fit
+from labelsieve.learners.sieve.judge import Answers, Judge
+from labelsieve.learners.sieve.metric import Evidence, Metric
+from labelsieve.learners.sieve.model import closeness
+from labelsieve.learners.sieve.space import kernel
+from labelsieve.learners.sieve.timeline import Timeline
+
+SAMPLE_SIZE = 1000
+GROWTH_BETWEEN_SEARCHES = 0.25
+MAX_BETWEEN_SEARCHES = memory.CAPACITY - memory.KEPT
+MAX_UPDATE = 100
+"""More changed cases than this are fitted afresh."""
+SEARCH_ROWS, SEARCH_STEPS = 600, 8
+MIN_SEARCH_ROWS = 20
+ROUNDS_FROM_NOTHING = 4
+TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
+ALARM = 4.0
+"""The log odds of a change at which the timeline is searched without waiting."""
+BETWEEN_ALARMS = 10
+ANSWERS_TO_RECOVER = 50
+
+
+class Training:
+    """Work is put off until the fit is wanted, so a ledger that comes in pages is fitted once."""
+
+    def __init__(self, encoder: str, rng: np.random.Generator, *, trust: bool) -> None:
+        self.cases: dict[str, Case] = {}
+        self.classes: tuple[str, ...] = ()
+        self.judge = Judge()
+        self._encoder, self._rng, self._trust = encoder, rng, trust
+        self._sample: deque[Batch] = deque()
+        self._sampled = 0
+        self._metric: Metric | None = None
+        self._timeline = Timeline()
+        self._fit: Fit | None = None
+        self._changed: dict[str, None] = {}
+        self._since_search = self._since_timeline = 0
+
+    def put(self, case: Case) -> None:
+        """Hold this case if it has a label, and drop it if it has none."""
+        old = self.cases.get(case.key)
+        if case.votes or case.trusted is not None:
+            self.cases[case.key] = replace(case, position=old.position) if old else case
+        elif old:
+            del self.cases[case.key]
+        else:
+            return
+        if old is None or (old.votes, old.trusted) != (case.votes, case.trusted):
+            self._changed[case.key] = None
+            self._since_search += 1
+            self._since_timeline += 1
+        if len(self.cases) >= 2 * memory.CAPACITY:
+            self._start_over(searches=0 if self._fit else 1)
+
+    def observe(self, sample: Batch) -> None:
+        self._sample.append(sample.take(range(len(sample))[-SAMPLE_SIZE:]))
+        self._sampled += len(self._sample[-1])
+        while self._sampled - len(self._sample[0]) >= SAMPLE_SIZE:
+            self._sampled -= len(self._sample.popleft())
+
+    @property
+    def stale(self) -> bool:
+        return bool(self._changed) or (self._fit is not None and self._fit.classes != self.classes)
+
+    def fit(self) -> Fit | None:
+        """The fit of all that is held."""
+        if not self.cases:
+            self._fit = None
+            self._changed.clear()
+        elif self.stale:
+            self._catch_up()
+        return self._fit
+
+    def drift(self) -> float:
+        """From 0 to 1: how strongly the latest answers point to a change, or how fresh a known one is."""
+        if (fit := self.fit()) is None:
+            return 0.0
+        odds, _ = drift.alarm(fit.judgement.surprise, fit.positions)
+        levels = [odds**2 / (odds**2 + ALARM**2)]
+        for position, _ in self._timeline.breaks[-1:]:
+            levels.append(np.exp(-np.count_nonzero(fit.positions >= position) / ANSWERS_TO_RECOVER))
+        return float(max(levels))
+
+    def _catch_up(self) -> None:
+        fit, changed = self._fit, self._changed
+        if fit is None or self._since_search > max(MAX_UPDATE, len(self.cases) / 2):
+            self._start_over(searches=ROUNDS_FROM_NOTHING)
+            return
+        if fit.classes != self.classes or len(changed) > MAX_UPDATE or changed.keys() - self.cases.keys():
+            fit = self._start_over(searches=0)
+        else:
+            fit.update([self.cases[key] for key in changed])
+            changed.clear()
+        if self._since_search >= min(GROWTH_BETWEEN_SEARCHES * len(self.cases), MAX_BETWEEN_SEARCHES):
+            self._search(fit)
+        elif (
+            self._since_timeline >= BETWEEN_ALARMS
+            and drift.alarm(fit.judgement.surprise, fit.positions)[0] > ALARM
+            and self._search_timeline(fit)
+        ):
+            self._refit(rounds=3)
+
+    def _start_over(self, *, searches: int) -> Fit:
+        self._forget()
+        if searches:
+            self._metric = self._rescaled()
+        fit = self._refit(rounds=3 if searches else 1)
+        for _ in range(searches):
+            fit = self._search(fit)
+        return fit
+
+    def _search(self, fit: Fit) -> Fit:
+        self._search_timeline(fit)
+        metric = self._rescaled()
+        believed = np.flatnonzero(fit.weights > 0.5)
+        rows = self._rng.permutation(believed)[:SEARCH_ROWS]
+        targets = _varying(fit.regression.targets[rows] + 1 / len(self.classes))
+        if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
+            events = join([fit.cases[row].event for row in rows])
+            metric = Evidence(metric, events, targets, fit.positions[rows], self._timeline).best(SEARCH_STEPS)
+        self._metric, self._since_search = metric, 0
+        self._forget()
+        return self._refit(rounds=2)
+
+    def _search_timeline(self, fit: Fit) -> bool:
+        """Whether it changed."""
+        self._since_timeline = 0
+        order = np.argsort(fit.positions, kind="stable")
+        older = self._rng.permutation(max(0, len(order) - TIMELINE_NEWEST))[: TIMELINE_ROWS - TIMELINE_NEWEST]
+        rows: Ints = np.concatenate([order[np.sort(older)], order[-TIMELINE_NEWEST:]])
+        targets = _varying(fit.answers.named()[rows])
+        if targets.shape[1] < 2:
+            return False
+        points = fit.points.take(rows)
+        search = drift.TimelineSearch(
+            kernel(fit.space.distances(points, points)), targets, fit.positions[rows]
+        )
+        self._timeline = search.best(fit.timeline, drift.alarm(fit.judgement.surprise, fit.positions)[1])
+        return self._timeline != fit.timeline
+
+    def _rescaled(self) -> Metric:
+        events = join([*(case.event for case in self.cases.values()), *self._sample])
+        return Metric.fit(events, self._encoder, self._metric)
+
+    def _refit(self, *, rounds: int) -> Fit:
+        assert self._metric is not None
+        doubts = np.zeros(len(self.cases))
+        if old := self._fit:
+            held = dict(zip(old.rows, old.regression.noise - old.ridge, strict=True))
+            doubts = np.array([0.0 if key in self._changed else held[key] for key in self.cases]).clip(0)
+        self._fit = None
+        cases = list(self.cases.values())
+        self._fit = Fit(
+            cases, self.classes, self._metric, self._timeline, self.judge, doubts=doubts, trust=self._trust
+        )
+        self._fit.settle(rounds)
+        self._changed.clear()
+        return self._fit
+
+    def _forget(self) -> None:
+        if len(self.cases) <= memory.KEPT:
+            return
+        cases = list(self.cases.values())
+        answers = Answers.of(cases, self.classes)
+        positions = np.array([case.position for case in cases], dtype=float)
+        fading = self._timeline.fading(positions, positions.max(keepdims=True))[:, 0]
+        labels, trusted = answers.named().argmax(axis=1), (answers.trusted >= 0).astype(float)
+        rows = memory.worth_keeping(positions, labels, trusted, self._hardness(cases), fading)
+        self.cases = {cases[row].key: cases[row] for row in rows}
+
+    def _hardness(self, cases: Sequence[Case]) -> Floats:
+        """How near each case lies to a boundary, by a model that has not seen its label."""
+        if (fit := self._fit) is None:
+            return np.ones(len(cases))
+        known = dict(zip(fit.rows, closeness(fit.judgement.expected), strict=True))
+        if new := [case for case in cases if case.key not in known]:
+            _, scores = fit.model().score(join([case.event for case in new]))
+            known.update(zip((case.key for case in new), scores, strict=True))
+        return np.array([known[case.key] for case in cases])
+
+
+def _varying(shares: Floats) -> Floats:
+    """Centred targets for just the classes that these rows name."""
+    named = shares[:, shares.max(axis=0, initial=0) > 1e-6]
+    return named - 1 / max(named.shape[1], 1)
