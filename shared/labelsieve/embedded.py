@@ -10,7 +10,7 @@ import numpy as np
 
 from labelsieve.batch import Batch, Record
 from labelsieve.errors import InputError, ModelError, StoreError
-from labelsieve.inputs.files import load_file
+from labelsieve.evaluation.stream import task_examples, task_held_out
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.loop.labels import all_labels
 from labelsieve.loop.ledger import all_histories
@@ -49,14 +49,15 @@ class Loop:
         self.store.take_over()
         self.trainer = Trainer(task, self.store)
         self.fields = self.trainer.fields
-        self.held_out = load_file(Path(task.held_out), self.fields) if task.held_out else None
+        self.held_out = task_held_out(task)
         self._scorer = Scorer(
             np.random.default_rng([task.seed, 2]),
             sample_size=self.trainer.learner.sample_size,
+            pool_size=self.trainer.learner.pool_size,
             audits=task.audit.share > 0,
         )
-        if task.examples:
-            self.trainer.add_examples(load_file(Path(task.examples), self.fields))
+        if examples := task_examples(task):
+            self.trainer.add_examples(examples)
         self.store.put({"task": msgspec.json.encode(task)})
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ import hashlib
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from labelsieve.batch import Record
 from labelsieve.errors import InputError
@@ -63,6 +63,9 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     """For an audit, the number of events from which this one was drawn."""
 
 
+NO_NOTES = Notes()
+
+
 class Question(Struct, frozen=True, omit_defaults=True, tag="question"):
     """A request for a label."""
 
@@ -75,7 +78,7 @@ class Question(Struct, frozen=True, omit_defaults=True, tag="question"):
     expires_at: float
     exclude: tuple[str, ...] = ()
     """For a second opinion, the labellers who have already answered."""
-    notes: Notes = Notes()
+    notes: Notes = NO_NOTES
 
     @property
     def key(self) -> str:
@@ -108,6 +111,9 @@ class Answer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def key(self) -> str:
         return key_of(self.question)
+
+    def with_id(self) -> "Answer":
+        return self if self.id else structs.replace(self, id=fingerprint(self))
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag="outcome"):

@@ -106,7 +106,8 @@ class Simulation(Struct, frozen=True, kw_only=True):
     data: str | None = None
     """A labelled file, or the name of a dataset."""
     rate: Annotated[float, Meta(gt=0)] = 100.0
-    shuffle: bool = True
+    shuffle: bool = False
+    repeat: bool = False
     examples_per_class: Annotated[int, Meta(ge=0)] = 3
     noise: Share = 0.3
     noise_kind: Literal["uniform", "confusing", "hard"] = "uniform"

@@ -1,7 +1,6 @@
 """Simulated labellers and experts. An answer depends only on the seed, the event and who is asked."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -26,10 +25,16 @@ def labeller_noise(settings: Simulation) -> dict[str, float]:
     return {f"labeller-sim-{number}": settings.noise for number in range(1, settings.labellers + 1)}
 
 
-class Crowd:
-    """Answers questions about a labelled set, whose events are known by `ids`."""
+def answer_delay(mean: float, rng: np.random.Generator) -> float:
+    """Seconds until a simulated answer comes. They vary, so answers come out of order."""
+    return mean * rng.uniform(0.5, 1.5)
 
-    def __init__(self, data: Labelled, ids: Sequence[str], settings: Simulation, seed: int) -> None:
+
+class Crowd:
+    """Answers questions about the events of a labelled set."""
+
+    def __init__(self, data: Labelled, settings: Simulation, seed: int) -> None:
+        ids = data.events.ids
         self._data = data
         self._settings = settings
         self._seed = seed

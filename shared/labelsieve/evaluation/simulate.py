@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from labelsieve.classes import Classes
 from labelsieve.embedded import Loop
 from labelsieve.errors import StoreError
-from labelsieve.evaluation.labellers import Crowd
-from labelsieve.evaluation.stream import arrange
+from labelsieve.evaluation.labellers import Crowd, answer_delay
+from labelsieve.evaluation.stream import arrange, is_dataset
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.loop.ledger import all_histories
 from labelsieve.messages import Answer, Question
@@ -103,6 +103,9 @@ def simulate(
         raise StoreError(
             f"{state} already holds a state, which simulated answers would spoil; choose an empty folder"
         )
+    if task.examples and is_dataset(task.examples):
+        # They are the ones that `arrange` picks.
+        task = structs.replace(task, examples=None)
     data, examples = arrange(data, task)
     step = step or _default_step(task, len(data))
     marks = set(np.ceil(np.linspace(0, len(data), curve_points + 1)[1:-1] / step).astype(int) * step)
@@ -135,7 +138,7 @@ class _Run(Loop):
     def __init__(self, task: Task, data: Labelled, examples: list[int], state: Path | None) -> None:
         self.events = 0
         self._data = data
-        self._crowd = Crowd(data, data.events.ids, task.simulation, task.seed)
+        self._crowd = Crowd(data, task.simulation, task.seed)
         self._now = float(int(time.time()))
         self._rng = np.random.default_rng([task.seed, 4])
         self._due: list[tuple[float, int, Answer]] = []
@@ -208,8 +211,3 @@ class _Run(Loop):
             answers.append(heapq.heappop(self._due)[2])
         if answers:
             self.receive(answers)
-
-
-def answer_delay(mean: float, rng: np.random.Generator) -> float:
-    """Seconds until a simulated answer comes. They vary, so answers come out of order."""
-    return mean * rng.uniform(0.5, 1.5)

@@ -1,10 +1,12 @@
 """A labelled set as a stream: its order, and the examples that it starts from."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from labelsieve.batch import LazyRecords, Record
 from labelsieve.errors import InputError, TaskError
 from labelsieve.evaluation.datasets import Dataset, load_dataset
 from labelsieve.inputs.fields import Fields
@@ -14,12 +16,13 @@ from labelsieve.messages import fingerprint
 from labelsieve.task import Task
 
 
+def is_dataset(source: str) -> bool:
+    return source == Path(source).stem and not Path(source).is_file()
+
+
 def load_source(source: str, fields: Fields) -> Dataset:
     """A file, or a dataset if `source` is a bare name."""
-    path = Path(source)
-    if path.suffix or path.exists() or len(path.parts) > 1:
-        return Dataset(load_file(path, fields), None)
-    return load_dataset(source)
+    return load_dataset(source) if is_dataset(source) else Dataset(load_file(Path(source), fields), None)
 
 
 def arrange(data: Labelled, task: Task) -> tuple[Labelled, list[int]]:
@@ -43,9 +46,40 @@ def arrange(data: Labelled, task: Task) -> tuple[Labelled, list[int]]:
     return data, examples
 
 
-def simulated_stream(task: Task) -> tuple[Labelled, list[int], list[str]]:
-    """What the producer and the simulated labellers agree on: the stream, its examples, and its opaque ids."""
-    if task.simulation.data is None:
+def replayed(source: str | None, task: Task) -> tuple[Labelled, list[int]]:
+    """The stream that the producer sends and the simulated labellers look up, and its examples' rows.
+
+    Its ids are opaque, since a file's own may give the label away.
+    """
+    if source is None:
         raise TaskError("simulation.data: this key is missing; name a labelled file or a dataset")
-    data, examples = arrange(load_source(task.simulation.data, Fields(task.input)).train, task)
-    return data, examples, [fingerprint(task.name, task.seed, row) for row in range(len(data))]
+    data, examples = arrange(load_source(source, Fields(task.input)).train, task)
+    ids = [fingerprint(task.name, task.seed, row) for row in range(len(data))]
+
+    def record(row: int) -> Record:
+        return {**data.events.records[row], task.input.id: ids[row]}
+
+    return replace(
+        data, events=replace(data.events, ids=ids, records=LazyRecords(record, range(len(ids))))
+    ), examples
+
+
+def task_examples(task: Task) -> Labelled | None:
+    """All of a file, or a dataset's first few of each class."""
+    if task.examples is None:
+        return None
+    if not is_dataset(task.examples):
+        return load_file(Path(task.examples), Fields(task.input))
+    data, rows = replayed(task.examples, task)
+    return data.take(rows)
+
+
+def task_held_out(task: Task) -> Labelled | None:
+    """All of a file, or a dataset's test split."""
+    if task.held_out is None:
+        return None
+    found = load_source(task.held_out, Fields(task.input))
+    held_out = found.test if is_dataset(task.held_out) else found.train
+    if held_out is None or not any(held_out.labels):
+        raise TaskError(f"held_out: {task.held_out} has no labelled test rows")
+    return held_out

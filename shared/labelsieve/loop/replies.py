@@ -22,8 +22,7 @@ def admit_answer(answer: Answer, history: History, classes: Classes, now: float)
         # A labeller's unknown label is kept as it was said: it counts once there is such a class.
         label = classes.add(label) if question.role == "expert" else classes.find(label) or str(label)
     return structs.replace(
-        answer,
-        id=answer.id or fingerprint(answer),
+        answer.with_id(),
         label=label,
         answered_at=now if answer.answered_at is None else min(answer.answered_at, now),
     )

@@ -67,12 +67,13 @@ def _highest(values: Floats, count: int) -> Ints:
 class Scorer:
     """Scores with whatever model it was last given, and waits for nothing."""
 
-    def __init__(self, rng: np.random.Generator, *, sample_size: int, audits: bool) -> None:
+    def __init__(self, rng: np.random.Generator, *, sample_size: int, pool_size: int, audits: bool) -> None:
         self.release: Release | None = None
         self._rng = rng
         self._sample_size = sample_size
         self._audits = audits
         self._seen = 0
+        self._pool_room = pool_size
         self._start_offer()
 
     def score(self, events: Batch) -> Scores:
@@ -97,11 +98,13 @@ class Scorer:
     def offer(self) -> Offer:
         """Hand over what was set aside, and start afresh."""
         offer = Offer(self._candidates.events(), join(self._sample), self._draws, self._predicted)
+        self._pool_room -= len(offer.candidates)
         self._start_offer()
         return offer
 
     def _start_offer(self) -> None:
-        self._candidates = _Best(UNSURE_PER_OFFER + RANDOM_PER_OFFER)
+        # The first offers fill the trainer's pool, as a topic's whole backlog may pass in a moment.
+        self._candidates = _Best(max(UNSURE_PER_OFFER + RANDOM_PER_OFFER, self._pool_room))
         self._random = 0
         self._sample: list[Batch] = []
         self._sample_room = self._sample_size

@@ -122,12 +122,14 @@ class Trainer:
             # All that the learner chose were replays of events already in the ledger. They have left the pool.
         return asked
 
-    def release(self) -> Release | None:
-        """The latest model. Its version rises whenever it changes."""
+    def release(self, *, renew: bool = False) -> Release | None:
+        """The latest model. Its version rises whenever it changes, and with `renew`."""
         model = self.learner.model()
-        if model is not None and (self._release is None or model is not self._release.model):
+        if model is not None and (renew or self._release is None or model is not self._release.model):
             self._version += 1
-            self._release = Release(model, self.task.learner_name, self._version, self.ledger.length)
+            self._release = Release(
+                model, self.task.learner_name, self._version, self.ledger.length, self.store.now()
+            )
         return self._release
 
     def _carry_out(self, plan: Plan, allowance: Allowance, now: float) -> list[Question]:

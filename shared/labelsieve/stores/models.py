@@ -25,6 +25,7 @@ class Release:
     version: int
     entry: int
     """The last ledger entry that it has learned."""
+    made_at: float
 
 
 class _Header(msgspec.Struct):
@@ -32,12 +33,15 @@ class _Header(msgspec.Struct):
     learner: str
     version: int
     entry: int
+    made_at: float
     settings: dict[str, Any]
 
 
 def pack(release: Release) -> bytes:
     settings, arrays = release.model.dump()
-    header = msgspec.json.encode(_Header(FORMAT, release.learner, release.version, release.entry, settings))
+    header = msgspec.json.encode(
+        _Header(FORMAT, release.learner, release.version, release.entry, release.made_at, settings)
+    )
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, **arrays, **{_HEADER: np.frombuffer(header, np.uint8)})
     return archive.getvalue()
@@ -55,19 +59,13 @@ def unpack(packed: bytes) -> Release:
         raise ModelError(
             f"the stored model cannot be read ({error}); `labelsieve rebuild` makes a new one"
         ) from error
-    return Release(model, header.learner, header.version, header.entry)
-
-
-def _slot(version: int) -> str:
-    # Two slots, so that a reader who has just seen a version still finds it after the next is written.
-    return f"model:{version % 2}"
+    return Release(model, header.learner, header.version, header.entry, header.made_at)
 
 
 def save_model(store: Store, release: Release) -> None:
-    store.put({_slot(release.version): pack(release), "model_version": b"%d" % release.version})
+    """Replace the stored model. It is one value, so a reader gets the old one or the new one, whole."""
+    store.put({"model": pack(release), "model_version": b"%d" % release.version})
 
 
-def load_model(store: Store, *, newer_than: int = 0) -> Release | None:
-    """The latest model, if its version is higher."""
-    version = store.number("model_version")
-    return unpack(store.get(_slot(version)) or b"") if version > newer_than else None
+def load_model(store: Store) -> Release | None:
+    return unpack(store.get("model") or b"") if store.number("model_version") else None

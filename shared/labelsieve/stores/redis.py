@@ -1,0 +1,169 @@
+"""The distributed store. Each write is one Lua script, so it is atomic and checks the fence itself."""
+
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from labelsieve.errors import FencedError, StoreError, StoreUnavailableError, TaskError
+from labelsieve.messages import Entry
+from labelsieve.stores.base import FORMAT, PAGE, Span, Store, check_format, decode_entry, encode_entry
+
+TIMEOUT_SECONDS = 5
+MAX_WAITING_OFFERS = 64
+_KEYS = ("named", "ledger", "index", "counters", "sources")
+
+_PRELUDE = """
+local named, ledger, index, counters, sources = unpack(KEYS)
+local function fenced() return redis.call('HGET', named, 'trainer') ~= ARGV[1] end
+"""
+# Token, length, number of entries, then (key, entry) pairs, then (counter, amount) pairs.
+_APPEND = """
+if fenced() then return 0 end
+local after, count, length = tonumber(ARGV[2]), tonumber(ARGV[3]), redis.call('HLEN', ledger)
+if length ~= after then
+  local repeated = count > 0 and length == after + count
+    and redis.call('HGET', ledger, length) == ARGV[3 + 2 * count]
+  return repeated and 1 or 0
+end
+for i = 1, count do
+  local key = ARGV[2 + 2 * i]
+  redis.call('HSET', ledger, after + i, ARGV[3 + 2 * i])
+  redis.call('HSET', index, key, (redis.call('HGET', index, key) or '') .. ' ' .. (after + i))
+end
+for i = 4 + 2 * count, #ARGV, 2 do redis.call('HINCRBY', counters, ARGV[i], ARGV[i + 1]) end
+return 1
+"""
+_PUT = """
+if fenced() then return 0 end
+redis.call('HSET', named, unpack(ARGV, 2))
+return 1
+"""
+# Source, start, stop, then (counter, amount) pairs.
+_COUNT = """
+local start, stop = tonumber(ARGV[2]), tonumber(ARGV[3])
+local new = stop - math.max(start, tonumber(redis.call('HGET', sources, ARGV[1]) or 0))
+if new <= 0 then return 0 end
+redis.call('HSET', sources, ARGV[1], ARGV[3])
+for i = 4, #ARGV, 2 do
+  redis.call('HINCRBY', counters, ARGV[i], math.floor(ARGV[i + 1] * new / (stop - start)))
+end
+return 1
+"""
+
+
+class RedisStore(Store):
+    """A handle may be shared by threads. No call is retried: the caller decides what a failure means."""
+
+    def __init__(self, url: str, task: str, *, password: str | None = None) -> None:
+        try:
+            self._client: Any = redis.Redis.from_url(
+                url,
+                password=password,
+                socket_timeout=TIMEOUT_SECONDS,
+                socket_connect_timeout=TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+            )
+        except ValueError:
+            # The library's message may quote the URL, password and all.
+            raise TaskError(
+                "LABELSIEVE_REDIS should look like redis://host:6379/0, or rediss:// for TLS"
+            ) from None
+        self._token = uuid.uuid4().hex
+        self._prefix = f"labelsieve:{{{task}}}:"
+        self._keys = [self._prefix + name for name in _KEYS]
+        self._named, self._ledger, self._index, self._counters, _ = self._keys
+        self._append, self._put, self._count = (
+            self._client.register_script(_PRELUDE + script) for script in (_APPEND, _PUT, _COUNT)
+        )
+
+    def check(self) -> None:
+        """Raise unless Redis answers, and holds nothing or a format that this release reads."""
+        check_format(int(self.get("format") or FORMAT), "Redis")
+
+    def now(self) -> float:
+        with _errors():
+            seconds, microseconds = self._client.time()
+        return float(seconds + microseconds / 1e6)
+
+    def take_over(self) -> None:
+        self.check()
+        with _errors():
+            self._client.hset(self._named, mapping={"trainer": self._token, "format": FORMAT})
+
+    def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
+        rows = chain.from_iterable((entry.key, encode_entry(entry)) for entry in entries)
+        self._fenced(self._append, after, len(entries), *rows, *chain.from_iterable(counts.items()))
+
+    def length(self) -> int:
+        with _errors():
+            return int(self._client.hlen(self._ledger))
+
+    def read(self, after: int, limit: int = PAGE) -> list[Entry]:
+        return self._entries(range(after + 1, min(after + limit, self.length()) + 1))
+
+    def about(self, keys: Collection[str]) -> dict[str, list[Entry]]:
+        if not keys:
+            return {}
+        with _errors():
+            numbers = [(listed or b"").split() for listed in self._client.hmget(self._index, list(keys))]
+        entries = iter(self._entries(list(chain.from_iterable(numbers))))
+        return {key: [next(entries) for _ in listed] for key, listed in zip(keys, numbers, strict=True)}
+
+    def count(self, span: Span) -> None:
+        with _errors():
+            self._count(
+                self._keys, [span.source, span.start, span.stop, *chain.from_iterable(span.counts.items())]
+            )
+
+    def counters(self) -> dict[str, int]:
+        with _errors():
+            return {name.decode(): int(value) for name, value in self._client.hgetall(self._counters).items()}
+
+    def put(self, values: Mapping[str, bytes]) -> None:
+        self._fenced(self._put, *chain.from_iterable(values.items()))
+
+    def get(self, name: str) -> bytes | None:
+        with _errors():
+            value: bytes | None = self._client.hget(self._named, name)
+        return value
+
+    def post(self, mailbox: str, message: bytes) -> None:
+        """Leave a message for the trainer. If it falls behind, the oldest are dropped."""
+        key = self._prefix + mailbox
+        with _errors():
+            self._client.pipeline().rpush(key, message).ltrim(key, -MAX_WAITING_OFFERS, -1).execute()
+
+    def collect(self, mailbox: str) -> list[bytes]:
+        with _errors():
+            return self._client.lpop(self._prefix + mailbox, MAX_WAITING_OFFERS) or []
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _entries(self, numbers: Sequence[Any]) -> list[Entry]:
+        with _errors():
+            stored = self._client.hmget(self._ledger, list(numbers)) if numbers else []
+        if None in stored:
+            raise FencedError("the ledger has gone back in time")
+        return [decode_entry.decode(entry) for entry in stored]
+
+    def _fenced(self, script: Any, *arguments: Any) -> None:
+        with _errors():
+            if not script(self._keys, [self._token, *arguments]):
+                raise FencedError("another trainer took over, or Redis has lost what this one wrote")
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
+        raise StoreError("Redis refused the login; check LABELSIEVE_REDIS_PASSWORD") from None
+    except redis.RedisError as error:
+        raise StoreUnavailableError(f"Redis: {error}") from None

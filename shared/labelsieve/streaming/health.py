@@ -1,0 +1,49 @@
+"""Health as progress: each part of a service says that it moves, or what it waits for."""
+
+import logging
+import math
+import time
+
+STALLED_AFTER_SECONDS = 30.0
+REMIND_EVERY_SECONDS = 30.0
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self) -> None:
+        self._moved: dict[str, float] = {}
+        self._waiting: dict[str, tuple[str, float]] = {}
+
+    def moving(self, part: str) -> None:
+        """From now on, this part must say so at least every STALLED_AFTER_SECONDS."""
+        self._moved[part] = time.monotonic()
+        self._stop_waiting(part)
+
+    def waiting(self, part: str, what: str) -> None:
+        now = time.monotonic()
+        _, said_at = self._waiting.get(part, ("", -math.inf))
+        if now - said_at >= REMIND_EVERY_SECONDS:
+            log.warning("%s: waiting for %s", part, what)
+            said_at = now
+        self._waiting[part] = (what, said_at)
+
+    def done(self, part: str) -> None:
+        """Nothing more is expected of this part."""
+        self._moved.pop(part, None)
+        self._stop_waiting(part)
+
+    def problems(self) -> dict[str, str]:
+        """Empty when the service is healthy."""
+        now = time.monotonic()
+        problems = {
+            part: f"no progress for {now - moved:.0f} s"
+            for part, moved in dict(self._moved).items()
+            if now - moved > STALLED_AFTER_SECONDS
+        }
+        problems |= {part: f"waiting for {what}" for part, (what, _) in dict(self._waiting).items()}
+        return problems if problems or self._moved else {"service": "starting"}
+
+    def _stop_waiting(self, part: str) -> None:
+        if self._waiting.pop(part, None):
+            log.info("%s: no longer waiting", part)

@@ -1,0 +1,57 @@
+"""Waiting for Kafka."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from aiokafka.errors import (
+    AuthenticationFailedError,
+    KafkaError,
+    MessageSizeTooLargeError,
+    SaslAuthenticationFailed,
+    TopicAuthorizationFailedError,
+)
+
+from labelsieve.errors import TaskError
+from labelsieve.streaming.health import Health
+
+Result = TypeVar("Result")
+
+REQUEST_TIMEOUT_MS = 10_000
+PAUSE_SECONDS = 0.5
+_FINAL = (
+    AuthenticationFailedError,
+    SaslAuthenticationFailed,
+    TopicAuthorizationFailedError,
+    MessageSizeTooLargeError,
+)
+
+
+async def until_done(attempt: Callable[[], Awaitable[Result]], health: Health, part: str) -> Result:
+    """Repeat an attempt for as long as Kafka is away. Waiting cannot mend a refusal, so that is an error."""
+    while True:
+        try:
+            result = await attempt()
+        except _FINAL as error:
+            raise TaskError(f"{part}: Kafka refused: {error}") from None
+        except (KafkaError, OSError) as error:
+            health.waiting(part, f"Kafka ({type(error).__name__})")
+            await asyncio.sleep(PAUSE_SECONDS)
+        else:
+            health.done(part)
+            return result
+
+
+async def connect(new_client: Callable[[], Any], health: Health, part: str) -> Any:
+    """A started aiokafka client."""
+
+    async def attempt() -> Any:
+        client = new_client()
+        try:
+            await client.start()
+        except BaseException:
+            await client.stop()
+            raise
+        return client
+
+    return await until_done(attempt, health, part)

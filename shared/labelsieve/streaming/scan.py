@@ -1,0 +1,52 @@
+"""Reading given records of a topic, outside any consumer group."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from labelsieve.streaming.health import Health
+from labelsieve.streaming.reader import IDLE_POLL_MS, MAX_BATCH, new_consumer
+from labelsieve.streaming.retry import connect, until_done
+
+
+class Scanner:
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, health: Health) -> None:
+        self._consumer = consumer
+        self._topic = topic
+        self._health = health
+
+    async def bounds(self) -> dict[int, tuple[int, int]]:
+        """For each partition, its first offset and the one after its last."""
+
+        async def attempt() -> dict[int, tuple[int, int]]:
+            partitions = list(self._consumer.assignment())
+            starts = await self._consumer.beginning_offsets(partitions)
+            ends = await self._consumer.end_offsets(partitions)
+            return {tp.partition: (starts[tp], ends[tp]) for tp in partitions}
+
+        return await until_done(attempt, self._health, f"scanning {self._topic}")
+
+    async def pages(self, partition: int, start: int, stop: int) -> AsyncIterator[list[ConsumerRecord]]:
+        """The records from `start` up to `stop`, which must lie within the bounds."""
+        place = TopicPartition(self._topic, partition)
+        self._consumer.seek(place, start)
+        while await self._consumer.position(place) < stop:
+            found = await self._consumer.getmany(place, timeout_ms=IDLE_POLL_MS, max_records=MAX_BATCH)
+            if page := [record for record in found.get(place, ()) if record.offset < stop]:
+                yield page
+
+
+@contextlib.asynccontextmanager
+async def scanner(topic: str, health: Health) -> AsyncIterator[Scanner]:
+    def new_client() -> AIOKafkaConsumer:
+        consumer = new_consumer(fetch_max_wait_ms=IDLE_POLL_MS // 5)
+        # With no group, a subscriber is given every partition.
+        consumer.subscribe([topic])
+        return consumer
+
+    consumer = await connect(new_client, health, f"scanning {topic}")
+    try:
+        yield Scanner(consumer, topic, health)
+    finally:
+        await consumer.stop()

@@ -1,0 +1,70 @@
+"""A simulated labeller or expert, as an agent."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import numpy as np
+from aiokafka import ConsumerRecord
+
+from labelsieve.errors import InputError
+from labelsieve.evaluation.labellers import Crowd, answer_delay
+from labelsieve.evaluation.stream import replayed
+from labelsieve.messages import Role
+from labelsieve.streaming.agents import run_agents
+from labelsieve.streaming.host import Host, start_host
+from labelsieve.streaming.reader import Reader, Records
+from labelsieve.streaming.wire import read_question, rejection_message, reply_message
+from labelsieve.streaming.writer import Writer
+from labelsieve.task import Task
+
+MAX_BATCHES_IN_HAND = 1000
+
+
+class Simulator:
+    """Answers each question after its own delay, and commits a question only once it is answered."""
+
+    def __init__(self, host: Host, role: Role, crowd: Crowd, reader: Reader, writer: Writer) -> None:
+        self.reader = reader
+        self._topics = host.topics
+        self._crowd = crowd
+        self._writer = writer
+        settings = host.task.simulation
+        self._delay = settings.delay if role == "labeller" else settings.expert_delay
+        self._rng = np.random.default_rng([host.task.seed, 4])
+        self._in_hand: deque[tuple[Records, asyncio.Future[list[None]]]] = deque()
+
+    async def handle(self, records: Records) -> None:
+        if records:
+            answering = asyncio.gather(
+                *(self._answer(record) for batch in records.values() for record in batch)
+            )
+            self._in_hand.append((records, answering))
+        while self._in_hand and (self._in_hand[0][1].done() or len(self._in_hand) > MAX_BATCHES_IN_HAND):
+            oldest, answering = self._in_hand.popleft()
+            await answering
+            self.reader.finish(oldest)
+        await self.reader.commit()
+
+    async def _answer(self, record: ConsumerRecord) -> None:
+        try:
+            answer = self._crowd.answer(read_question(record))
+        except InputError as error:
+            await self._writer.send(self._topics.rejected, [rejection_message(record, str(error))])
+            return
+        await asyncio.sleep(answer_delay(self._delay, self._rng))
+        await self._writer.send(self._topics.answers, [reply_message(answer)])
+
+
+def serve_simulator(task: Task, role: Role, default_port: int) -> None:
+    crowd = Crowd(replayed(task.simulation.data, task)[0], task.simulation, task.seed)
+    host = start_host(f"{role}-sim", task, default_port)
+
+    @asynccontextmanager
+    async def answering() -> AsyncIterator[Simulator]:
+        reader = Reader(host.topics.questions_for(role), f"{task.name}.{host.service}", host.health)
+        async with Writer(host.health) as writer, reader:
+            yield Simulator(host, role, crowd, reader, writer)
+
+    run_agents(host, answer=answering)
