@@ -1,1 +1,42 @@
+"""The `labelsieve` command."""
 
+from typing import Any
+
+import click
+
+from labelsieve.errors import LabelsieveError
+
+from .init import init
+from .serve import serve
+from .simulate import demo, simulate
+from .state import export, predict, rebuild, status
+
+_SERVICE_LIBRARIES = {"aiokafka", "faust", "kafka", "mode", "prometheus_client", "redis", "uvloop"}
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LabelsieveError as error:
+            raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            if error.name not in _SERVICE_LIBRARIES:
+                raise
+            fix = 'in a clone, run: pip install ".[services]"'
+            raise click.ClickException(
+                f"Kafka and Redis need the `services` extra ({error}); {fix}"
+            ) from None
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="labelsieve")
+def main() -> None:
+    """Classify a stream with few labels, and find the labels that are wrong."""
+
+
+for command in (demo, simulate, init, predict, status, export, rebuild, serve):
+    main.add_command(command)

@@ -1,0 +1,154 @@
+"""`labelsieve demo` and `labelsieve simulate`."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from msgspec import structs
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.files import load_file
+from labelsieve.learners import DEFAULT_LEARNER, LEARNERS
+from labelsieve.task import Task
+
+from .options import FILE, FOLDER, json_option
+from .summary import print_result
+
+DEFAULT_LABEL_SHARE = 0.1
+MAX_DEFAULT_LABELS = 2000
+DEFAULT_EXPERT_LABELS = 20
+REPORT_POINTS = 20
+
+_COUNT = click.IntRange(min=0)
+_SHARE = click.FloatRange(0, 1)
+
+
+@click.command()
+@click.argument("file")
+@click.option("--test", "test_file", type=FILE, help="A labelled file on which to measure the final model.")
+@click.option("--task", "task_file", type=FILE, help="A task file. Options overrule it.")
+@click.option("--learner", type=click.Choice(list(LEARNERS)), show_default=DEFAULT_LEARNER)
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of the [learner] table.")
+@click.option("--encoder", help="For sieve on text: tfidf, or a sentence model's name or folder.")
+@click.option(
+    "--labels", type=_COUNT, show_default="a tenth of the events, at most 2,000", help="Labeller questions."
+)
+@click.option(
+    "--expert-labels", type=_COUNT, show_default=str(DEFAULT_EXPERT_LABELS), help="Expert questions."
+)
+@click.option("--examples-per-class", type=_COUNT, show_default="3", help="Free, true labels at the start.")
+@click.option(
+    "--noise", type=_SHARE, show_default="0.3", help="The share of labellers' answers that are wrong."
+)
+@click.option("--noise-kind", type=click.Choice(["uniform", "confusing", "hard"]), show_default="uniform")
+@click.option(
+    "--labellers", type=click.IntRange(min=1), show_default="1", help="How many labellers there are."
+)
+@click.option(
+    "--delay", type=click.FloatRange(min=0), help="Mean seconds to an answer, at 100 events a second."
+)
+@click.option(
+    "--audit-share", type=_SHARE, show_default="0", help="The part of the expert's budget spent on audits."
+)
+@click.option("--label", "label_column", show_default="label", help="The column that holds the label.")
+@click.option("--shuffle", is_flag=True, default=None, help="Stream the rows in a random order.")
+@click.option("--seed", type=_COUNT, show_default="0")
+@click.option("--state", type=FOLDER, help="Keep the ledger and the model in this folder.")
+@click.option("--report", type=FILE, help="Write a one-page HTML report.")
+@json_option
+def simulate(
+    file: str,
+    test_file: Path | None,
+    task_file: Path | None,
+    labels: int | None,
+    expert_labels: int | None,
+    state: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **overrides: Any,
+) -> None:
+    """Run the loop on a labelled FILE or a named dataset, with a simulated labeller and expert."""
+    from labelsieve.evaluation import simulate as simulation
+    from labelsieve.evaluation.stream import load_source
+
+    task = _overrule(Task.load(task_file) if task_file else Task(name="simulation"), **overrides)
+    dataset = load_source(file, Fields(task.input))
+    data, test = dataset.train, load_file(test_file, Fields(task.input)) if test_file else dataset.test
+    if test is not None and not any(test.labels):
+        raise click.ClickException(f"{test_file}: no row has a {task.input.label!r}")
+    if task_file is None:
+        labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
+        expert_labels = DEFAULT_EXPERT_LABELS if expert_labels is None else expert_labels
+    task = simulation.spread(task, len(data), labels=labels, expert_labels=expert_labels)
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Streaming", total=len(data))
+        result = simulation.simulate(
+            task,
+            data,
+            test,
+            state=state,
+            curve_points=REPORT_POINTS if report else 0,
+            on_progress=lambda events: progress.update(bar, completed=events),
+        )
+    if as_json:
+        printed = {
+            key: value for key, value in msgspec.to_builtins(result).items() if key not in ("status", "curve")
+        }
+        audited = result.status.report.audited if result.status.report and task.audit.share else None
+        click.echo(msgspec.json.encode({**printed, "audited": audited}))
+    else:
+        print_result(result)
+
+
+@click.command()
+@click.option("--seed", type=_COUNT, default=0)
+@click.option("--state", type=FOLDER, help="Keep the ledger and the model in this folder.")
+@json_option
+@click.pass_context
+def demo(context: click.Context, seed: int, state: Path | None, as_json: bool) -> None:
+    """See the loop at work on handwritten digits, with no network and no server."""
+    if not as_json:
+        click.echo(
+            "Handwritten digits stream past. The labeller is wrong 30% of the time; the expert is rarely asked.\n"
+        )
+    context.invoke(simulate, file="digits", labels=250, shuffle=True, seed=seed, state=state, as_json=as_json)
+
+
+def _overrule(
+    task: Task,
+    *,
+    learner: str | None,
+    settings: Sequence[str] | None,
+    encoder: str | None,
+    audit_share: float | None,
+    label_column: str | None,
+    seed: int | None,
+    **simulation: Any,
+) -> Task:
+    options = {"name": learner} if learner and learner != task.learner_name else dict(task.learner)
+    options |= {"encoder": encoder} if encoder else {}
+    for setting in settings or ():
+        key, _, value = setting.partition("=")
+        try:
+            options |= tomllib.loads(setting)
+        except tomllib.TOMLDecodeError:
+            options[key.strip()] = value.strip()
+    simulation["expert_delay"] = simulation["delay"]
+    task = structs.replace(
+        task,
+        seed=task.seed if seed is None else seed,
+        learner=options,
+        input=structs.replace(task.input, label=label_column or task.input.label),
+        audit=structs.replace(task.audit, share=audit_share or 0.0),
+        simulation=structs.replace(task.simulation, **{k: v for k, v in simulation.items() if v is not None}),
+    )
+    task.make_learner()
+    return task

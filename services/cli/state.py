@@ -1,0 +1,117 @@
+"""The commands that work on a task's stored state: predict, status, export and rebuild."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec import structs
+from threadpoolctl import threadpool_limits
+
+from labelsieve.errors import ModelError, TaskError
+from labelsieve.evaluation.stream import task_held_out
+from labelsieve.export import Format, export_file, export_text, format_of
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.files import read_file
+from labelsieve.learners import LEARNERS
+from labelsieve.loop.labels import all_labels
+from labelsieve.loop.trainer import Trainer
+from labelsieve.status import accuracy, read_status, save_report
+from labelsieve.status import predict as predict_events
+from labelsieve.stores.models import load_model, save_model
+
+from .options import FILE, json_option, opened, state_option, task_option
+from .summary import print_status
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@state_option
+@task_option
+def predict(file: Path, state: Path | None, task_file: Path | None) -> None:
+    """Print one JSON line for each row of FILE, in order: id, label and confidence."""
+    with opened(state, task_file) as (task, store):
+        release = load_model(store)
+    if release is None:
+        raise ModelError("there is no model yet, as nothing has been labelled")
+    fields = Fields(task.input)
+    for chunk in read_file(file, fields):
+        events = chunk.events
+        labels, confidences = predict_events(release.model, events)
+        lines = [
+            {"id": event_id, "label": label, "confidence": confidence}
+            for event_id, label, confidence in zip(events.ids, labels, confidences, strict=True)
+        ]
+        if fields.pass_through:
+            lines = [
+                {**line, "fields": fields.passed_through(r)}
+                for line, r in zip(lines, events.records, strict=True)
+            ]
+        click.echo(msgspec.json.Encoder().encode_lines(lines), nl=False)
+
+
+@click.command()
+@state_option
+@task_option
+@json_option
+def status(state: Path | None, task_file: Path | None, as_json: bool) -> None:
+    """Show a task's accuracy, spending and labellers."""
+    with opened(state, task_file) as (task, store):
+        found = read_status(task, store)
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+    else:
+        print_status(found)
+
+
+@click.command()
+@click.argument("file", type=FILE, required=False)
+@state_option
+@task_option
+@click.option(
+    "--format", "kind", type=click.Choice(["csv", "jsonl", "parquet"]), show_default="by FILE's ending"
+)
+def export(file: Path | None, state: Path | None, task_file: Path | None, kind: Format | None) -> None:
+    """Write each labelled event with its best label, its confidence and every answer.
+
+    With no FILE, it prints JSON Lines.
+    """
+    kind = kind or (format_of(file) if file else "jsonl")
+    if file is None and kind == "parquet":
+        raise click.UsageError("Parquet needs a FILE to write to")
+    with opened(state, task_file) as (task, store), threadpool_limits(1):
+        labels = all_labels(Trainer(task, store))
+        if file is None:
+            export_text(labels, sys.stdout, kind)
+        else:
+            click.echo(f"Wrote {export_file(labels, file, kind):,} events to {file}.", err=True)
+
+
+@click.command()
+@state_option
+@task_option
+@click.option("--learner", type=click.Choice(list(LEARNERS)), help="Use this learner, with its defaults.")
+def rebuild(state: Path | None, task_file: Path | None, learner: str | None) -> None:
+    """Make a new model from the ledger, after a change of learner or fields. Nobody is asked anything."""
+    if learner and state is None:
+        raise click.UsageError("the learner service follows its task file: set learner.name there")
+    with opened(state, task_file) as (task, store), threadpool_limits(1):
+        if learner and learner != task.learner_name:
+            task = structs.replace(task, learner={"name": learner})
+        held_out = task_held_out(task)
+        trainer = Trainer(task, store)
+        release = trainer.release()
+        if trainer.unusable:
+            problem = f"{trainer.unusable:,} events in the ledger do not have the task's fields"
+            if release is None:
+                raise TaskError(f"{problem}; check the paths in [input]. The old model is kept")
+            click.echo(f"{problem}, and are left out of the model.", err=True)
+        if release is None:
+            raise ModelError("the ledger has no labels to learn from yet")
+        store.take_over()
+        # Fails if a running trainer added to the ledger meanwhile, whose model is then the newer.
+        store.append([], {}, after=trainer.ledger.length)
+        save_model(store, replace(release, version=store.number("model_version") + 1))
+        save_report(trainer, accuracy(release.model, held_out))
+        print_status(read_status(task, store))

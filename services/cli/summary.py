@@ -1,0 +1,127 @@
+"""Results and states, for people to read."""
+
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from labelsieve.loop.audits import AuditedAccuracy
+from labelsieve.loop.budgets import BudgetStatus
+from labelsieve.status import Status
+
+if TYPE_CHECKING:
+    from labelsieve.evaluation.simulate import Result
+
+LABELLERS_SHOWN = 8
+
+Rows = list[tuple[str, str]]
+
+
+def print_result(result: "Result") -> None:
+    sifting, answered = result.sifting, result.sifting.wrong + result.sifting.right
+    rows = [("Accuracy in stream", _percent(result.stream_accuracy))]
+    if result.test_accuracy is not None:
+        rows.insert(0, ("Accuracy on test set", _percent(result.test_accuracy)))
+    rows += _spending(result.status)
+    if answered:
+        caught = f"{sifting.corrected:,} corrected by the expert, {sifting.suspected:,} more held suspect"
+        rows += [
+            ("Wrong answers", f"{sifting.wrong:,} of {answered:,}: {caught}"),
+            ("Right answers doubted", f"{sifting.doubted:,} of {sifting.right:,}"),
+            (
+                "Labels right",
+                f"{_percent(sifting.right / answered)} as given, {_percent(sifting.clean / answered)} cleaned",
+            ),
+        ]
+    _print(rows + _audits(result.status))
+
+
+def print_status(status: Status) -> None:
+    rows, report = [("Task", status.task)], status.report
+    if report is None:
+        _print(rows + _spending(status))
+        return
+    model = (
+        f"version {report.model_version}, at ledger entry {report.model_entry:,}"
+        if report.model_version
+        else "none yet"
+    )
+    rows += [("Model", f"{report.learner}, {model}"), ("Classes", f"{len(report.classes):,}")]
+    if report.held_out_accuracy is not None:
+        rows.append(("Held-out accuracy", _percent(report.held_out_accuracy)))
+    rows += _audits(status) + _spending(status)
+    rows += [(f"{role.capitalize()} budget", _budget(budget)) for role, budget in report.budgets.items()]
+    noise = "" if report.noise is None else f"; about {report.noise:.0%} of labellers' answers are wrong"
+    rows.append(("Suspect answers", f"{report.suspects:,}{noise}"))
+    for name in sorted(report.reliability, key=lambda name: -status.answers_by.get(name, 0))[
+        :LABELLERS_SHOWN
+    ]:
+        rows.append(
+            (
+                f"  {name}",
+                f"about {report.reliability[name]:.0%} right, of {status.answers_by.get(name, 0):,}",
+            )
+        )
+    _print(rows)
+
+
+def _spending(status: Status) -> Rows:
+    totals = status.totals
+    events = f"{totals.events:,}"
+    if totals.rejected or totals.skipped:
+        events += f" ({totals.rejected:,} rejected, {totals.skipped:,} skipped)"
+    labels = f"{totals.label_questions:,} asked, {totals.labeller_answers:,} answered"
+    if totals.second_opinions:
+        labels += f" ({totals.second_opinions:,} second opinions)"
+    expert = f"{totals.questions('expert'):,} asked, {totals.expert_answers:,} answered, {totals.overturned:,} overturned"
+    cost = status.cost
+    return [
+        ("Events", events),
+        (
+            "Examples",
+            f"{totals.examples:,}" + (f", and {totals.outcomes:,} outcomes" if totals.outcomes else ""),
+        ),
+        ("Labeller questions", labels),
+        ("Expert questions", expert),
+        (
+            "Cost",
+            f"{sum(cost.values()):,.10g} ({cost['labeller']:,.10g} labeller, {cost['expert']:,.10g} expert)",
+        ),
+    ]
+
+
+def _audits(status: Status) -> Rows:
+    if status.report is None or not status.totals.audit_questions:
+        return []
+    return [("Audited accuracy", _audited(status.report.audited))]
+
+
+def _audited(audited: AuditedAccuracy) -> str:
+    window = (
+        f"{audited.window / 86400:g} days" if audited.window >= 86400 else f"{audited.window / 3600:g} hours"
+    )
+    counts = f"{audited.audits:,} audits in the last {window}, {audited.unanswered:,} more unanswered"
+    if audited.accuracy is None:
+        return f"unknown: {counts}"
+    return f"{_percent(audited.accuracy)} (95% interval {_percent(audited.low)} to {_percent(audited.high)}); {counts}"
+
+
+def _budget(budget: BudgetStatus) -> str:
+    spent = f"{budget.spent:,} spent" + ("" if budget.total is None else f" of {budget.total:,}")
+    paused = "; paused until somebody answers, as too many questions expired" if budget.silent else ""
+    return f"{spent}, {budget.open:,} open, {budget.available:,} available now{paused}"
+
+
+def _percent(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:.1%}"
+
+
+def _print(rows: Rows) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column()
+    for row in rows:
+        # As Text, a user's name is never read as markup, and control characters never reach the terminal.
+        table.add_row(*(Text("".join(c if c.isprintable() else "?" for c in cell)) for cell in row))
+    Console().print(table)

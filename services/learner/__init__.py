@@ -1,0 +1,42 @@
+"""The learner service: a scorer on every replica, and the trainer on the one that holds the answers partition."""
+
+import gc
+import sys
+
+from threadpoolctl import threadpool_limits
+
+from labelsieve.errors import TaskError
+from labelsieve.evaluation.stream import task_examples, task_held_out
+from labelsieve.metrics import TaskCollector
+from labelsieve.streaming.agents import run_agents
+from labelsieve.streaming.environment import open_store
+from labelsieve.streaming.host import start_host
+from labelsieve.task import Task
+
+from .scoring import scoring
+from .training import training
+
+DEFAULT_PORT = 8001
+GIL_TURN_SECONDS = 0.001
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+def serve(task: Task) -> None:
+    examples, held_out = task_examples(task), task_held_out(task)
+    if not task.class_names and not examples:
+        raise TaskError("classes: the task has none; list them, or give examples")
+    host = start_host("learner", task, DEFAULT_PORT)
+    store = open_store(task)
+    host.metrics.register(TaskCollector(task, store))
+    # Scoring takes the interpreter back from the training thread several times for each batch.
+    sys.setswitchinterval(GIL_TURN_SECONDS)
+    # A batch is thousands of short-lived dicts, which the default threshold would have scanned again and again.
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Replicas are the way to use more cores: a thread pool for each small matrix only burns them.
+    with threadpool_limits(1):
+        run_agents(
+            host,
+            score=lambda: scoring(host, store, expect_model=bool(examples)),
+            train=lambda: training(host, examples, held_out),
+        )

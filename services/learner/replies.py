@@ -1,0 +1,70 @@
+"""Records of the answers topic as answers and outcomes."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from aiokafka import ConsumerRecord
+from msgspec import structs
+
+from labelsieve.errors import InputError
+from labelsieve.inputs.fields import Fields
+from labelsieve.messages import Answer, Event, Outcome, Position, read_reply
+from labelsieve.streaming.events import EventDecoder, with_registry
+from labelsieve.streaming.host import Host
+from labelsieve.streaming.scan import Scanner, scanner
+from labelsieve.streaming.wire import rejection_message, reply_message
+from labelsieve.streaming.writer import Message, Writer
+
+
+async def read_replies(
+    records: Sequence[ConsumerRecord], host: Host, writer: Writer
+) -> tuple[list[tuple[ConsumerRecord, Answer | Outcome]], list[Message]]:
+    """The replies that are ready for the ledger, and rejections for the records that are not replies.
+
+    An outcome that gives only a position goes back on the topic with its event, since the events topic
+    expires and the answers topic must be enough to recover from.
+    """
+    replies: list[tuple[ConsumerRecord, Answer | Outcome]] = []
+    rejections, placed = [], []
+    for record in records:
+        try:
+            reply = read_reply(record.value or b"")
+        except InputError as error:
+            rejections.append(rejection_message(record, str(error)))
+            continue
+        if isinstance(reply, Outcome) and reply.event is None and reply.position:
+            placed.append((record, reply, reply.position))
+        elif isinstance(reply, Answer) and reply.answered_at is None:
+            # The id comes first: it must not differ between two deliveries of one answer.
+            replies.append((record, structs.replace(reply.with_id(), answered_at=record.timestamp / 1000)))
+        else:
+            replies.append((record, reply))
+    if placed:
+        completed = []
+        decoder = EventDecoder(Fields(host.task.input))
+        async with scanner(host.topics.events, host.health) as events:
+            bounds = await events.bounds()
+            for record, outcome, position in placed:
+                first, end = bounds.get(position.partition, (0, 0))
+                event = (
+                    await _event_at(position, events, decoder, host)
+                    if first <= position.offset < end
+                    else None
+                )
+                if event:
+                    completed.append(reply_message(structs.replace(outcome, event=event)))
+                else:
+                    rejections.append(
+                        rejection_message(record, f"{host.topics.events} has no event at that position")
+                    )
+        await writer.send(host.topics.answers, completed)
+    return replies, rejections
+
+
+async def _event_at(position: Position, events: Scanner, decoder: EventDecoder, host: Host) -> Event | None:
+    async for page in events.pages(position.partition, position.offset, position.offset + 1):
+        decoded = await with_registry(partial(decoder.decode, page), host.health)
+        for index, (_, row) in enumerate(decoded.origins):
+            if row == position.row:
+                return Event(decoded.events.ids[index], decoded.events.records[index])
+    return None

@@ -1,0 +1,86 @@
+"""What only one replica knows: its own predictions, latency and lag. Sum these over replicas."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from aiokafka import ConsumerRecord
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from labelsieve.batch import Floats
+from labelsieve.loop.scorer import Scorer, Scores
+from labelsieve.streaming.host import Host
+from labelsieve.streaming.reader import Reader
+
+CONFIDENCE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+
+class _Histogram:
+    """Takes a batch at once: the client's own would cost more for each event than scoring it."""
+
+    def __init__(self, name: str, text: str, bounds: Sequence[float]) -> None:
+        self._name, self._text = name, text
+        self._bounds = [*bounds, np.inf]
+        self._counts = np.zeros(len(self._bounds), dtype=np.int64)
+        self._sum = 0.0
+
+    def observe(self, values: Floats) -> None:
+        self._counts += np.bincount(np.searchsorted(self._bounds, values), minlength=len(self._bounds))
+        self._sum += float(values.sum())
+
+    def metric(self, task: str) -> Metric:
+        family = HistogramMetricFamily(self._name, self._text, labels=["task"])
+        buckets = zip(map(floatToGoString, self._bounds), self._counts.cumsum().tolist(), strict=True)
+        family.add_metric([task], list(buckets), self._sum)
+        return family
+
+
+class ScorerMetrics(Collector):
+    def __init__(self, host: Host, reader: Reader, scorer: Scorer) -> None:
+        self._task = host.task.name
+        self._reader = reader
+        self._scorer = scorer
+        self._by_class: Counter[str | None] = Counter()
+        self._confidence = _Histogram(
+            "labelsieve_confidence_ratio", "Predictions' confidence.", CONFIDENCE_BOUNDS
+        )
+        self._latency = _Histogram(
+            "labelsieve_latency_seconds",
+            "From a record's timestamp to its acknowledged prediction.",
+            LATENCY_BOUNDS,
+        )
+        host.metrics.register(self)
+
+    def observe(self, records: Sequence[ConsumerRecord], scores: Scores) -> None:
+        self._by_class.update(scores.labels)
+        self._confidence.observe(np.array(scores.confidences))
+        self._latency.observe(
+            np.maximum(0, time.time() - np.array([record.timestamp for record in records]) / 1000)
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        task = self._task
+        predictions = CounterMetricFamily(
+            "labelsieve_predictions", "Predictions by class.", labels=["task", "class"]
+        )
+        for label, count in dict(self._by_class).items():
+            predictions.add_metric([task, label or "(no model)"], count)
+        yield predictions
+        yield self._confidence.metric(task)
+        yield self._latency.metric(task)
+        lag = GaugeMetricFamily(
+            "labelsieve_lag_records", "Records not yet read.", labels=["task", "partition"]
+        )
+        for partition, records in self._reader.lag.items():
+            lag.add_metric([task, str(partition)], records)
+        yield lag
+        if release := self._scorer.release:
+            made = GaugeMetricFamily(
+                "labelsieve_model_timestamp_seconds", "When the model in use was made.", labels=["task"]
+            )
+            made.add_metric([task], release.made_at)
+            yield made

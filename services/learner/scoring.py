@@ -1,0 +1,119 @@
+"""The scorer agent: events in, predictions out."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+import msgspec
+import numpy as np
+from aiokafka import ConsumerRecord
+
+from labelsieve.inputs.fields import Fields
+from labelsieve.loop.scorer import Scorer, Scores
+from labelsieve.messages import Position, Prediction
+from labelsieve.stores.redis import RedisStore
+from labelsieve.streaming.events import Decoded, EventDecoder, with_registry
+from labelsieve.streaming.host import Host
+from labelsieve.streaming.reader import MAX_BATCH, Reader, Records
+from labelsieve.streaming.writer import Message, Writer
+
+from .link import Link
+from .scorer_metrics import ScorerMetrics
+
+TARGET_BATCH_SECONDS = 0.1
+"""Batches shrink until one takes about this long, whether events are slow to score or come many to a record."""
+FIRST_BATCH = 100
+EXCHANGE_EVERY_SECONDS = 0.1
+COMMIT_EVERY_SECONDS = 1.0
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Scoring:
+    def __init__(self, host: Host, reader: Reader, writer: Writer, link: Link, scorer: Scorer) -> None:
+        self.reader = reader
+        self.reader.batch_size = FIRST_BATCH
+        self._host = host
+        self._writer = writer
+        self._link = link
+        self._scorer = scorer
+        self._decoder = EventDecoder(Fields(host.task.input))
+        self._metrics = ScorerMetrics(host, reader, scorer)
+        self._offered_at = 0.0
+
+    async def handle(self, records: Records) -> None:
+        if records:
+            # 1. Score, off the event loop, which must keep up the group's heartbeat.
+            batch = [record for part in records.values() for record in part]
+            decoded, scores, predictions = await with_registry(
+                partial(self._predict, batch), self._host.health
+            )
+            # 2. Have Kafka acknowledge every prediction and rejection.
+            topics = self._host.topics
+            await asyncio.gather(
+                self._writer.send(topics.rejected, decoded.rejections),
+                *(
+                    self._writer.send(topics.predictions, out, partition=number)
+                    for number, out in predictions.items()
+                ),
+            )
+            # 3. Only then may the events be counted and their offsets committed, which `keep_in_touch` does.
+            self._link.count(records, decoded)
+            self.reader.finish(records)
+            self._metrics.observe(batch, scores)
+        if time.monotonic() - self._offered_at >= EXCHANGE_EVERY_SECONDS and self._link.wants_offer:
+            self._link.offer(self._scorer.offer())
+            self._offered_at = time.monotonic()
+
+    async def keep_in_touch(self) -> None:
+        """Beside the scoring, and never in its way: talk to Redis, then commit."""
+        committed_at = 0.0
+        while True:
+            await asyncio.sleep(EXCHANGE_EVERY_SECONDS)
+            counted = self.reader.finished()
+            await self._link.exchange()
+            if time.monotonic() - committed_at >= COMMIT_EVERY_SECONDS:
+                await self.reader.commit(counted)
+                committed_at = time.monotonic()
+
+    def _predict(self, batch: list[ConsumerRecord]) -> tuple[Decoded, Scores, dict[int, list[Message]]]:
+        started = time.thread_time()
+        decoded = self._decoder.decode(batch)
+        events, fields = decoded.events, self._decoder.fields
+        scores = self._scorer.score(events)
+        passed = map(fields.passed_through, events.records) if fields.pass_through else [None] * len(events)
+        predictions: dict[int, list[Message]] = {record.partition: [] for record in batch}
+        rows = zip(events.ids, scores.labels, scores.confidences, decoded.origins, passed, strict=True)
+        for event_id, label, confidence, (record, row), extra in rows:
+            position = Position(record.partition, record.offset, row)
+            value = _encode(Prediction(event_id, label, confidence, scores.version, position, extra))
+            predictions[record.partition].append((record.key, value, ()))
+        affordable = len(batch) * TARGET_BATCH_SECONDS / max(time.thread_time() - started, 1e-6)
+        self.reader.batch_size = int(np.clip(affordable, 1, MAX_BATCH))
+        return decoded, scores, predictions
+
+
+@asynccontextmanager
+async def scoring(host: Host, store: RedisStore, *, expect_model: bool) -> AsyncIterator[Scoring]:
+    task, learner = host.task, host.task.make_learner()
+    # Unseeded, since replicas and restarts must not draw the same audits.
+    scorer = Scorer(
+        np.random.default_rng(),
+        sample_size=learner.sample_size,
+        pool_size=learner.pool_size,
+        audits=task.audit.share > 0,
+    )
+    link = Link(host, store, scorer)
+    await link.first_model(expected=expect_model)
+    reader = Reader(
+        host.topics.events, f"{task.name}.scorer", host.health, from_end=task.input.start == "latest"
+    )
+    async with Writer(host.health) as writer, reader, asyncio.TaskGroup() as tasks:
+        agent = Scoring(host, reader, writer, link, scorer)
+        tasks.create_task(agent.keep_in_touch())
+        try:
+            yield agent
+        finally:
+            await link.exchange()

@@ -1,0 +1,89 @@
+"""The producer: replays a labelled file or a dataset as a stream, without its labels."""
+
+import itertools
+import logging
+import signal
+import sys
+import time
+from contextlib import closing
+
+import msgspec
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaError
+
+from labelsieve.batch import Batch
+from labelsieve.evaluation.stream import replayed
+from labelsieve.streaming.environment import kafka_options
+from labelsieve.streaming.host import Host, start_host
+from labelsieve.task import Task
+
+DEFAULT_PORT = 8004
+MAX_IN_FLIGHT = 2000
+"""kafka-python's own buffer has no limit."""
+TIMEOUT_MS = 10_000
+TICK_SECONDS = 0.02
+
+log = logging.getLogger(__name__)
+
+
+def serve(task: Task) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    events = replayed(task.simulation.data, task)[0].events
+    host = start_host("producer", task, DEFAULT_PORT)
+    while True:
+        try:
+            _replay(host, events, _already_sent(host.topics.events))
+        except (KafkaError, OSError) as error:
+            host.health.waiting("replay", f"Kafka ({type(error).__name__})")
+            time.sleep(1)
+        else:
+            log.info("all %d events are on %s", len(events), host.topics.events)
+            return
+
+
+def _already_sent(topic: str) -> list[int]:
+    """The length of each partition."""
+    with closing(KafkaConsumer(**kafka_options(), bootstrap_timeout_ms=TIMEOUT_MS)) as consumer:
+        partitions = [
+            TopicPartition(topic, number) for number in sorted(consumer.partitions_for_topic(topic))
+        ]
+        ends = consumer.end_offsets(partitions)
+    if not partitions:
+        raise KafkaError(f"{topic} has no partitions yet")
+    return [ends[partition] for partition in partitions]
+
+
+def _replay(host: Host, events: Batch, sent: list[int]) -> None:
+    """Row n goes to partition n modulo their number, so the partitions' lengths say which rows a restart skips."""
+    settings, width = host.task.simulation, len(sent)
+    first = min(sent) * width
+    turns = itertools.count(first) if settings.repeat else range(first, len(events))
+    due = (turn for turn in turns if turn // width >= sent[turn % width])
+    producer = KafkaProducer(
+        **kafka_options(), request_timeout_ms=TIMEOUT_MS, delivery_timeout_ms=2 * TIMEOUT_MS
+    )
+    try:
+        started, count = time.monotonic(), 0
+        while True:
+            earned = int((time.monotonic() - started) * settings.rate) + 1 - count
+            chunk = list(itertools.islice(due, min(earned, MAX_IN_FLIGHT)))
+            if earned and not chunk:
+                return
+            deliveries = [
+                producer.send(
+                    host.topics.events,
+                    key=events.ids[turn % len(events)].encode(),
+                    value=msgspec.json.encode(events.records[turn % len(events)]),
+                    partition=turn % width,
+                )
+                for turn in chunk
+            ]
+            # flush() does not raise when a send fails.
+            for delivery in deliveries:
+                delivery.get(timeout=3 * TIMEOUT_MS / 1000)
+            count += len(chunk)
+            host.health.moving("replay")
+            if earned < MAX_IN_FLIGHT:
+                time.sleep(TICK_SECONDS)
+    finally:
+        producer.close(timeout=1)
