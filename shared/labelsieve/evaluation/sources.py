@@ -116,7 +116,7 @@ def _banking(downloads: Sequence[bytes]) -> Files:
 
 def _newsgroups(downloads: Sequence[bytes]) -> Files:
     posts: dict[str, list[tuple[str, str, str]]] = {split: [] for split in _SPLITS}
-    with tarfile.open(fileobj=io.BytesIO(downloads[0])) as archive:
+    with tarfile.open(fileobj=io.BytesIO(downloads[0]), mode="r:gz") as archive:
         for member in archive:
             if member.isfile() and (post := archive.extractfile(member)):
                 folder, group, number = PurePosixPath(member.name).parts

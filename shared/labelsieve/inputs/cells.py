@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from labelsieve.batch import Floats
 from labelsieve.inputs.rows import RowError
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"])
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "?", "-"])
 _FLAGS = pa.array(["false", "true"])
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 # Wider than what is parsed, so that a column of amounts is refused and not taken for categories.
@@ -26,13 +26,13 @@ class TextCells:
         self._delimiter = delimiter
         self._mark: str | None = None
 
-    def holds_numbers(self, column: pa.Array) -> bool | None:
-        """Whether at least half of the values are numbers. The others will then be refused."""
+    def count(self, column: pa.Array) -> tuple[int, int]:
         cells = _tidy(column).drop_null()
-        if not len(cells):
-            return None
-        numbers = pc.match_substring_regex(cells, _MEANT_AS_NUMBER).true_count
-        return bool(2 * numbers >= len(cells) or pc.is_in(cells, _FLAGS).true_count == len(cells))
+        flags = pc.is_in(cells, _FLAGS).true_count
+        numbers = (
+            flags if flags == len(cells) else pc.match_substring_regex(cells, _MEANT_AS_NUMBER).true_count
+        )
+        return numbers, len(cells) - numbers
 
     def numbers(self, columns: dict[str, pa.Array]) -> Floats:
         cells = pa.concat_arrays(list(columns.values()))
@@ -43,7 +43,7 @@ class TextCells:
         if parsed is None:
             parsed = self._parse_untidy(cells, list(columns))
         numbers: Floats = parsed.to_numpy(zero_copy_only=False)
-        if self._mark is None and (np.abs(numbers - np.rint(numbers)) > 0).any():
+        if self._mark is None and holds_byte(cells, b"."):
             self._mark = "."
         return numbers.reshape(len(columns), -1)
 
@@ -80,6 +80,12 @@ class TextCells:
         if len(commas) <= pc.match_substring(cells, ".").true_count:
             return False
         return self._delimiter == ";" or bool(pc.match_substring_regex(commas, _THOUSANDS).false_count)
+
+
+def holds_byte(cells: pa.Array, byte: bytes) -> bool:
+    """A quick look through the memory of text cells, which may include that of cells sliced off."""
+    memory = cells.buffers()[2]
+    return memory is not None and byte in memory.to_pybytes()
 
 
 def _tidy(cells: pa.Array) -> pa.Array:

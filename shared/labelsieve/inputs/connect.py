@@ -9,6 +9,7 @@ from labelsieve.errors import InputError
 _UNAVAILABLE = "__debezium_unavailable_value"
 _UNAVAILABLE_BYTES = base64.b64encode(_UNAVAILABLE.encode()).decode()
 _MARKERS = (_UNAVAILABLE, _UNAVAILABLE_BYTES, [_UNAVAILABLE])
+_UNDERSCORE, _X = b"_X"
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _WRITES = ("c", "r", "u")
@@ -77,8 +78,10 @@ def changed_row(change: Record) -> Any:
 
 
 def may_hold_markers(value: bytes) -> bool:
-    # Searching for one rare byte first is several times as fast as searching for a word.
-    return (b"_" in value and b"__de" in value) or (b"X" in value and b"X19kZWJl" in value)
+    # Searching for one byte first is several times as fast as searching for a word.
+    return (_UNDERSCORE in value and value.find(b"__de") >= 0) or (
+        _X in value and value.find(b"X19kZWJl") >= 0
+    )
 
 
 def is_deleted(row: Record) -> bool:

@@ -1,71 +1,62 @@
 """CSV and TSV files, as programs and spreadsheets save them."""
 
-import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from labelsieve.classes import tidy
 from labelsieve.errors import InputError
-from labelsieve.inputs.cells import TextCells
+from labelsieve.inputs.cells import TextCells, holds_byte
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.inputs.rows import NOT_UTF8, Opener, RowError, match_headers
+from labelsieve.inputs.layout import BLOCK_BYTES, Layout, check_cells, check_quotes, data_rows, find_layout
+from labelsieve.inputs.rows import Opener, RowError, match_headers
 from labelsieve.inputs.tables import TableReader
-from labelsieve.inputs.values import MAX_RECORD_BYTES, TOO_LONG, fold
+from labelsieve.inputs.values import fold
 
-_DELIMITERS = "\t;,|"
-_HEAD_ROWS = 50
-_BLOCK_BYTES = 1 << 20
 _ROW_INDEX = re.compile(r"(Unnamed: 0)?")
-_NUMBER = re.compile(r"\s*-?\d+([.,]\d+)?\s*")
-_TOO_LONG = f"{TOO_LONG}, or a quote is not closed"
-
-
-@dataclass(frozen=True, slots=True)
-class _Layout:
-    delimiter: str
-    header: list[str]
-    header_line: int
-    """The line on which the header ends."""
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 
 def read_delimited(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
-    layout = _find_layout(open_bytes, fields)
+    layout = find_layout(open_bytes, fields)
     headers = match_headers(layout.header, fields)
     if _ROW_INDEX.fullmatch(headers[0]) and headers[0] not in fields.paths:
         headers[0] = ""
     reader = TableReader(headers, fields, TextCells(layout.delimiter))
     start = 0
+    quotes_checked = False
     try:
         for chunk in _chunks(open_bytes, layout):
             start = reader.rows
+            if not quotes_checked and any(holds_byte(column, b"\n") for column in chunk.columns):
+                check_quotes(open_bytes, layout)
+                quotes_checked = True
             if (filled := _without_filler(chunk, layout.header)).num_rows:
                 _check_unnamed(filled, headers)
-                yield reader.read(filled)
+                rows = reader.read(filled)
+                _check_not_totals(filled, rows)
+                yield rows
     except RowError as error:
-        line, _ = next(islice(_data_rows(open_bytes, layout), start + error.row, None))
+        line, _ = next(islice(data_rows(open_bytes, layout), start + error.row, None))
         raise InputError(f"line {line}: {error}") from None
     except pa.ArrowInvalid:
-        _explain(open_bytes, layout)
-        if reader.rows or any(_data_rows(open_bytes, layout)):
+        check_quotes(open_bytes, layout)
+        check_cells(open_bytes, layout)
+        if reader.rows or any(data_rows(open_bytes, layout)):
             raise
 
 
-def _chunks(open_bytes: Opener, layout: _Layout) -> Iterator[pa.RecordBatch]:
+def _chunks(open_bytes: Opener, layout: Layout) -> Iterator[pa.RecordBatch]:
     names = [str(index) for index in range(len(layout.header))]
     with open_bytes() as stream:
         yield from arrow_csv.open_csv(
             stream,
             arrow_csv.ReadOptions(
-                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=layout.header_line, column_names=names
+                use_threads=False, block_size=BLOCK_BYTES, skip_rows=layout.header_line, column_names=names
             ),
             arrow_csv.ParseOptions(
                 delimiter=layout.delimiter,
@@ -74,7 +65,9 @@ def _chunks(open_bytes: Opener, layout: _Layout) -> Iterator[pa.RecordBatch]:
                     "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
                 ),
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
         )
 
 
@@ -83,7 +76,7 @@ def _without_filler(chunk: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
     for filler in ([""] * len(header), header):
         matches = pa.scalar(True)
         for column, cell in zip(chunk.columns, filler, strict=True):
-            matches = pc.and_(matches, pc.equal(pc.utf8_trim_whitespace(column), cell.strip()))
+            matches = pc.and_(matches, pc.equal(pc.utf8_trim_whitespace(column.fill_null("")), cell.strip()))
             if not matches.true_count:
                 break
         else:
@@ -103,85 +96,8 @@ def _check_unnamed(chunk: pa.RecordBatch, headers: list[str]) -> None:
                 )
 
 
-def _rows(
-    open_bytes: Opener, delimiter: str, *, strict: bool = False
-) -> Iterator[tuple[int, int, list[str]]]:
-    """Each row that is not blank, with its first and last line. Arrow does not count lines."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    with io.TextIOWrapper(open_bytes(), encoding="utf-8-sig", newline="") as text:
-        reader = csv.reader(
-            iter(lambda: text.readline(2 * _BLOCK_BYTES), ""), delimiter=delimiter, strict=strict
-        )
-        line = 1
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, reader.line_num, cells
-                line = reader.line_num + 1
-        except UnicodeDecodeError:
-            raise InputError(NOT_UTF8) from None
-        except csv.Error:
-            raise InputError(f"line {line}: {_TOO_LONG}") from None
-
-
-def _data_rows(open_bytes: Opener, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
-    header = [cell.strip() for cell in layout.header]
-    for line, _, cells in _rows(open_bytes, layout.delimiter):
-        if line > layout.header_line and [cell.strip() for cell in cells] != header:
-            yield line, cells
-
-
-def _explain(open_bytes: Opener, layout: _Layout) -> None:
-    """Finds the line that Arrow could not read."""
-    for line, cells in _data_rows(open_bytes, layout):
-        if sum(len(cell.encode()) for cell in cells) > MAX_RECORD_BYTES:
-            raise InputError(f"line {line}: {_TOO_LONG}")
-        if len(cells) != len(layout.header):
-            raise InputError(
-                f"line {line}: {layout.delimiter.join(cells)[:40]!r} has {len(cells)} cells, "
-                f"and the header on line {layout.header_line} has {len(layout.header)}. Remove the line, "
-                f"add the missing cells, or put quotes around a value that holds {layout.delimiter!r}"
-            )
-
-
-def _find_layout(open_bytes: Opener, fields: Fields) -> _Layout:
-    """The delimiter and header that name most of the task's fields, and then fit most of the first rows."""
-    paths = {fold(path) for path in fields.paths}
-    candidates = []
-    problem = InputError("it has no rows")
-    for delimiter in _DELIMITERS:
-        try:
-            head = list(islice(_rows(open_bytes, delimiter), _HEAD_ROWS))
-        except InputError as error:
-            if delimiter == ",":
-                raise
-            problem = error
-            continue
-        if not head:
-            continue
-        width, fitting = Counter(len(cells) for *_, cells in reversed(head)).most_common(1)[0]
-        _, line, header = _header_row(head, width, paths)
-        known = len(paths.intersection(map(fold, header)))
-        fit = (known, len(header) == width > 1, fitting, width, delimiter == ",")
-        candidates.append((fit, _Layout(delimiter, header, line)))
-    if not candidates:
-        raise problem
-    (known, *_), layout = max(candidates, key=lambda candidate: candidate[0])
-    numbers = [tidy(cell) for cell in layout.header if _NUMBER.fullmatch(cell)]
-    counts_columns = numbers == [str(index) for index in range(len(numbers))]
-    if not known and 2 * len(numbers) >= len(layout.header) and not counts_columns:
-        raise InputError(f"line {layout.header_line} holds numbers. Add a header row that names the columns")
-    return layout
-
-
-def _header_row(
-    head: list[tuple[int, int, list[str]]], width: int, paths: set[str]
-) -> tuple[int, int, list[str]]:
-    """The first row that is not a title. A title leaves most columns empty."""
-    used = len({index for *_, cells in head for index, cell in enumerate(cells[:width]) if cell.strip()})
-    for row in head:
-        filled = [fold(cell) for cell in row[2] if cell.strip()]
-        names_a_field = not paths.isdisjoint(filled)
-        if names_a_field or len(filled) >= max(used - 1, min(used, 2)):
-            return row
-    return head[0]
+def _check_not_totals(chunk: pa.RecordBatch, rows: Labelled) -> None:
+    """A spreadsheet's last row of totals would pass for an event where the first column holds words."""
+    first = chunk.column(0)[-1].as_py() or ""
+    if fold(first) in _TOTALS and rows.events.names and rows.labels[-1] is None:
+        raise RowError(len(rows) - 1, f"{first!r} looks like a row of totals. Remove it")

@@ -19,7 +19,8 @@ __all__ = ["Decoder", "Headers", "RegistryUnavailableError"]
 Headers = Sequence[tuple[str, bytes | None]]
 
 _SCHEMA_HEADER = "__value_schema_id"
-_FRAME_STARTS = (b"\x00", b"\x01")
+_NO_HEADERS: dict[str, bytes | None] = {}
+_LAST_FRAME_BYTE = 1
 _JSON = msgspec.json.Decoder()
 _decode = _JSON.decode
 
@@ -48,8 +49,8 @@ class Decoder:
             return []
         if len(value) > MAX_RECORD_BYTES:
             raise InputError(TOO_LONG)
-        named = dict(headers) if headers else {}
-        if _SCHEMA_HEADER in named or value[:1] in _FRAME_STARTS:
+        named = dict(headers) if headers else _NO_HEADERS
+        if _SCHEMA_HEADER in named or (value and value[0] <= _LAST_FRAME_BYTE):
             value = self._unframed(value, named.get(_SCHEMA_HEADER))
         content = _parse(value)
         if (

@@ -1,18 +1,27 @@
 """Picking the id, the text and the features out of raw records."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from labelsieve.batch import Batch, Record, join
 from labelsieve.errors import InputError, TaskError
+from labelsieve.inputs.features import (
+    Features,
+    Part,
+    add_categories,
+    add_numbers,
+    assemble,
+    check_count,
+    check_prefix,
+    common_names,
+    keep_only,
+    text_column,
+)
 from labelsieve.inputs.shapes import Shape
 from labelsieve.inputs.values import (
-    MAX_BATCH_CELLS,
     MAX_DEPTH,
     MAX_FEATURES,
     MAX_MAGNITUDE,
@@ -45,16 +54,6 @@ _ROWS_SAMPLED = 5
 
 def as_paths(paths: str | tuple[str, ...]) -> tuple[str, ...]:
     return (paths,) if isinstance(paths, str) else tuple(dict.fromkeys(paths))
-
-
-@dataclass(slots=True)
-class _Features:
-    numbers: dict[str, float] = field(default_factory=dict)
-    categories: dict[str, str] = field(default_factory=dict)
-    text: str | None = None
-
-    def __len__(self) -> int:
-        return len(self.numbers) + len(self.categories)
 
 
 class Fields:
@@ -91,33 +90,46 @@ class Fields:
         return batch
 
     def of_events(self, events: Sequence[Event]) -> Batch:
-        """The usable ones among these events, as a batch."""
-        return self.sift([event.data for event in events], [event.id for event in events])[0]
+        """The usable ones among these events. They were accepted once, so rare fields cost none its place."""
+        return self._read([event.data for event in events], [event.id for event in events])[0]
 
     def sift(self, records: Sequence[Record], ids: Sequence[str]) -> tuple[Batch, dict[int, str]]:
         """A batch of the usable records, in order, and for each other row the reason."""
-        records = records if isinstance(records, list) else list(records)
+        batch, problems, trimmed = self._read(list(records), ids)
+        if trimmed:
+            limit = len(batch.names) + len(batch.categories)
+            reason = (
+                f"it has rare fields, and its batch is at the limit of {limit} different features. "
+                "Name the features in the task's [input]"
+            )
+            rows = [row for row in range(len(records)) if row not in problems]
+            problems |= dict.fromkeys(trimmed, reason)
+            batch = batch.take([place for place, row in enumerate(rows) if row not in problems])
+        return batch, dict(sorted(problems.items()))
+
+    def _read(self, records: list[Record], ids: Sequence[str]) -> tuple[Batch, dict[int, str], list[int]]:
+        """The batch, the problems of the rows left out of it, and the rows that lost a rare feature."""
         parts, pending = self._read_common_shapes(records, ids)
-        found: dict[int, _Features] = {}
+        found: dict[int, Features] = {}
         problems: dict[int, str] = {}
         for row in pending:
             try:
                 found[row] = self._features(records[row])
             except InputError as error:
                 problems[row] = str(error)
-        if found or len(parts) > 1:
-            problems.update(_drop_rare_columns(parts, found))
+        common = common_names(parts, found) if found or len(parts) > 1 else None
+        trimmed = keep_only(common, parts, found) if common else []
         if found:
             rows = list(found)
-            parts.append((rows, _assemble(found, [records[r] for r in rows], [ids[r] for r in rows])))
+            parts.append((rows, assemble(found, [records[r] for r in rows], [ids[r] for r in rows])))
         batch = join([part for _, part in parts])
         if len(parts) > 1:
             batch = batch.take(np.argsort(np.concatenate([rows for rows, _ in parts])))
-        return batch, dict(sorted(problems.items()))
+        return batch, problems, trimmed
 
     def _read_common_shapes(
         self, records: Sequence[Record], ids: Sequence[str]
-    ) -> tuple[list[tuple[list[int], Batch]], Sequence[int]]:
+    ) -> tuple[list[Part], Sequence[int]]:
         """Batches of the rows that share a shape, and the rows that are left."""
         parts = []
         pending: Sequence[int] = range(len(records))
@@ -137,7 +149,7 @@ class Fields:
             words = {names[p]: [as_text(lookup(record, p)) for record in kept] for p in shape.categorical}
             batch = Batch([ids[row] for row in rows], kept, tuple(columns), numbers, _filled(words))
             if self.text if shape.others is None else "text" in shape.others:
-                batch = replace(batch, texts=_texts([self._text(record) for record in kept]))
+                batch = replace(batch, texts=text_column([self._text(record) for record in kept]))
             parts.append((rows, batch))
             pending = [] if len(rows) == len(pending) else sorted(set(pending).difference(rows))
         return parts, pending
@@ -169,21 +181,21 @@ class Fields:
         texts = [str(part) for part in parts if part is not None]
         return "\n".join(texts) if texts else None
 
-    def _features(self, record: Record) -> _Features:
-        found = _Features(text=self._text(record))
+    def _features(self, record: Record) -> Features:
+        found = Features(text=self._text(record))
         for path in self.numeric:
-            _add_numbers(found, path, lookup(record, path))
+            add_numbers(found, path, lookup(record, path))
         for path in self.categorical:
-            _add_categories(found, path, lookup(record, path))
+            add_categories(found, path, lookup(record, path))
         if not self.named:
             self._add_all(found, record, "", "", 1)
-        _check_count(len(found))
+        check_count(len(found))
         if not found and found.text is None:
             wanted = ", ".join(self.text + self.numeric + self.categorical)[:MAX_PREFIX_CHARS]
             raise InputError(f"it has none of the fields {wanted}" if self.named else "it has no features")
         return found
 
-    def _add_all(self, found: _Features, record: Record, parent: str, prefix: str, depth: int) -> None:
+    def _add_all(self, found: Features, record: Record, parent: str, prefix: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise InputError(TOO_DEEP)
         for (key, value), own in zip(record.items(), feature_names(tuple(record)), strict=True):
@@ -191,12 +203,12 @@ class Fields:
             if path in self.reserved or name in self._hidden:
                 continue
             if isinstance(value, dict):
-                _check_prefix(path)
+                check_prefix(path)
                 self._add_all(found, value, f"{path}.", f"{name}.", depth + 1)
             elif isinstance(value, str) or (isinstance(value, list) and set(map(type, value)) == {str}):
-                _add_categories(found, name, value)
+                add_categories(found, name, value)
             else:
-                _add_numbers(found, name, value)
+                add_numbers(found, name, value)
 
 
 def _most_typical(sample: list[Record]) -> Record:
@@ -205,91 +217,5 @@ def _most_typical(sample: list[Record]) -> Record:
     return sample[kinds.index(best)]
 
 
-def _check_count(count: int) -> None:
-    if count > MAX_FEATURES:
-        raise InputError(f"it has {count} features or more, and the limit is {MAX_FEATURES}")
-
-
-def _check_prefix(path: str) -> None:
-    if len(path) > MAX_PREFIX_CHARS:
-        raise InputError(f"the path {path[:40]!r}… is longer than the limit of {MAX_PREFIX_CHARS} characters")
-
-
-def _add_numbers(found: _Features, path: str, value: Any) -> None:
-    if isinstance(value, list):
-        _check_prefix(path)
-        _check_count(len(found) + len(value))
-        numbers = [_number(path, element) for element in value]
-        found.numbers.update(zip(vector_names(path, len(value)), numbers, strict=True))
-    elif value is not None:
-        found.numbers[path] = _number(path, value)
-
-
-def _number(path: str, value: Any) -> float:
-    if value is None or value == "":
-        return np.nan
-    try:
-        number = float(value)
-    except OverflowError:
-        number = np.inf
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{path[:MAX_PREFIX_CHARS]} should be a number, and is {str(value)[:40]!r}"
-        ) from None
-    if abs(number) > MAX_MAGNITUDE:
-        raise InputError(f"{path[:MAX_PREFIX_CHARS]} is {number}, and the limit is ±{MAX_MAGNITUDE}")
-    return number
-
-
-def _add_categories(found: _Features, path: str, value: Any) -> None:
-    if isinstance(value, list):
-        _check_prefix(path)
-        _check_count(len(found) + len(value))
-        found.categories.update((f"{path}[{tag}]", "yes") for tag in map(as_text, value) if tag)
-    elif category := as_text(value):
-        found.categories[path] = category
-
-
-def _drop_rare_columns(parts: list[tuple[list[int], Batch]], found: dict[int, _Features]) -> dict[int, str]:
-    """Bounds a batch's memory, by taking out the rows whose features few other rows share."""
-    uses = Counter(chain.from_iterable(chain(row.numbers, row.categories) for row in found.values()))
-    for rows, part in parts:
-        uses.update(dict.fromkeys(chain(part.names, part.categories), len(rows)))
-    count = len(found) + sum(len(rows) for rows, _ in parts)
-    # However many rows there are, a batch may be twice as large as the values that it holds.
-    limit = min(MAX_FEATURES, max(MAX_BATCH_CELLS, 2 * uses.total()) // count)
-    if len(uses) <= limit:
-        return {}
-    common = {name for name, _ in uses.most_common(limit)}
-    dropped = [row for row, own in found.items() if not common.issuperset(chain(own.numbers, own.categories))]
-    for row in dropped:
-        del found[row]
-    fits = [common.issuperset(chain(part.names, part.categories)) for _, part in parts]
-    dropped += [row for (rows, _), fit in zip(parts, fits, strict=True) if not fit for row in rows]
-    parts[:] = [part for part, fit in zip(parts, fits, strict=True) if fit]
-    reason = (
-        f"it has rare fields, which would take its batch past the limit of {limit} different features. "
-        "Name the features in the task's [input]"
-    )
-    return dict.fromkeys(dropped, reason)
-
-
 def _filled(categories: dict[str, list[str | None]]) -> dict[str, list[str | None]]:
     return {name: values for name, values in categories.items() if any(values)}
-
-
-def _texts(texts: list[str | None]) -> list[str] | None:
-    return [text or "" for text in texts] if any(text is not None for text in texts) else None
-
-
-def _assemble(found: dict[int, _Features], records: list[Record], ids: list[str]) -> Batch:
-    rows = list(found.values())
-    names = tuple(dict.fromkeys(name for row in rows for name in row.numbers))
-    column = {name: index for index, name in enumerate(names)}
-    numbers = np.full((len(rows), len(names)), np.nan)
-    for index, row in enumerate(rows):
-        if row.numbers:
-            numbers[index, [column[name] for name in row.numbers]] = list(row.numbers.values())
-    categorical = dict.fromkeys(name for row in rows for name in row.categories)
-    categories = {name: [row.categories.get(name) for row in rows] for name in categorical}
-    return Batch(ids, records, names, numbers, categories, _texts([row.text for row in rows]))

@@ -1,10 +1,12 @@
 """Reading a file of events as a stream of chunks."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
+from labelsieve.batch import Batch
 from labelsieve.errors import InputError
 from labelsieve.inputs.delimited import read_delimited
 from labelsieve.inputs.fields import Fields
@@ -12,6 +14,9 @@ from labelsieve.inputs.labelled import Labelled, join_labelled
 from labelsieve.inputs.lines import read_json_lines
 from labelsieve.inputs.parquet import read_parquet
 
+_log = logging.getLogger(__name__)
+
+_ROWS_TO_TELL = 20
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _READERS = {
     ".csv": read_delimited,
@@ -39,12 +44,27 @@ def read_file(path: Path, fields: Fields) -> Iterator[Labelled]:
                 f"followed by one of {', '.join(_CODECS)} if the file is compressed"
             )
         for chunk in reader(lambda: pa.input_stream(path, compression=codec), fields):
+            if not rows and not fields.named:
+                _warn_of_texts(path, chunk.events)
             rows += len(chunk)
             yield chunk
         if not rows:
             raise InputError("it has no rows")
     except (InputError, OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _warn_of_texts(path: Path, events: Batch) -> None:
+    if events.texts is not None or len(events) < _ROWS_TO_TELL:
+        return
+    for name, values in events.categories.items():
+        if 2 * len({value for value in values if value and " " in value}) > len(events):
+            _log.warning(
+                "%s: %r looks like text, but is read as categories. "
+                "Call it 'text', or name it in a task's [input]",
+                path,
+                name,
+            )
 
 
 def load_file(path: Path, fields: Fields) -> Labelled:

@@ -12,9 +12,17 @@ from labelsieve.batch import Batch, Record
 from labelsieve.errors import InputError
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.inputs.rows import CHUNK_ROWS, NOT_UTF8, LabelReader, Opener, RowError, match_headers
-from labelsieve.inputs.values import MAX_FEATURES, MAX_RECORD_BYTES, TOO_LONG, check_depth, lookup
+from labelsieve.inputs.rows import NOT_UTF8, LabelReader, Opener, RowError, match_headers
+from labelsieve.inputs.values import (
+    MAX_BATCH_CELLS,
+    MAX_FEATURES,
+    MAX_RECORD_BYTES,
+    TOO_LONG,
+    check_depth,
+    lookup,
+)
 
+RECORDS_PER_CHUNK = MAX_BATCH_CELLS // MAX_FEATURES
 _CHUNK_BYTES = 8_000_000
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -33,6 +41,10 @@ class RecordReader:
 
     def read(self, raw: list[Record]) -> Labelled:
         records = [self._with_matched_keys(record) for record in raw]
+        for path in self._fields.text:
+            for record in records:
+                if record.get(path, "") is None:
+                    record[path] = ""  # As an empty cell of a table is.
         labels = self._labels.labels([_pop(record, self._fields.spec.label) for record in records])
         answers = [self._labels.votes(row, record.pop("answers", None)) for row, record in enumerate(records)]
         ids = [self._fields.id_of(record) or str(row) for row, record in enumerate(records, self.rows + 1)]
@@ -110,7 +122,7 @@ def _chunks(open_bytes: Opener) -> Iterator[tuple[list[int], list[Record]]]:
             lines.append(number)
             records.append(_record(number, line))
             size += len(line)
-            if len(records) == CHUNK_ROWS or size > _CHUNK_BYTES:
+            if len(records) == RECORDS_PER_CHUNK or size > _CHUNK_BYTES:
                 yield lines, records
                 lines, records, size = [], [], 0
     if records:

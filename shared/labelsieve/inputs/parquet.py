@@ -12,11 +12,14 @@ from labelsieve.errors import InputError
 from labelsieve.inputs.cells import TextCells
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.inputs.lines import RecordReader
-from labelsieve.inputs.rows import CHUNK_ROWS, Opener, RowError, match_headers
+from labelsieve.inputs.lines import RECORDS_PER_CHUNK, RecordReader
+from labelsieve.inputs.rows import Opener, RowError, match_headers
 from labelsieve.inputs.tables import TableReader
 
 _PANDAS_INDEX = "__index_level_"
+_FLOAT = pa.float64()
+_CHUNK_ROWS = 4096
+_BUFFER_BYTES = 1 << 16
 
 
 class _TypedCells:
@@ -25,8 +28,9 @@ class _TypedCells:
     def __init__(self) -> None:
         self._text = TextCells(",")
 
-    def holds_numbers(self, column: pa.Array) -> bool | None:
-        return None if pa.types.is_null(column.type) else not pa.types.is_string(column.type)
+    def count(self, column: pa.Array) -> tuple[int, int]:
+        values = len(column) - column.null_count
+        return (0, values) if pa.types.is_string(column.type) else (values, 0)
 
     def numbers(self, columns: dict[str, pa.Array]) -> Floats:
         return np.stack([self._numbers(name, column) for name, column in columns.items()], dtype=np.float64)
@@ -43,7 +47,11 @@ class _TypedCells:
 def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
     with open_bytes() as stream:
         # Parquet is read from its end, which a file compressed as a whole allows only in memory.
-        file = pq.ParquetFile(stream if stream.seekable() else pa.BufferReader(stream.read()))
+        file = pq.ParquetFile(
+            stream if stream.seekable() else pa.BufferReader(stream.read()),
+            pre_buffer=False,
+            buffer_size=_BUFFER_BYTES,
+        )
         columns = [column for column in file.schema_arrow if not column.name.startswith(_PANDAS_INDEX)]
         names = [column.name for column in columns]
         nested = any(pa.types.is_nested(column.type) for column in columns)
@@ -52,7 +60,9 @@ def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
             if nested
             else TableReader(match_headers(names, fields), fields, _TypedCells())
         )
-        for chunk in file.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
+        for chunk in file.iter_batches(
+            RECORDS_PER_CHUNK if nested else _CHUNK_ROWS, columns=names, use_threads=False
+        ):
             plain = pa.RecordBatch.from_arrays(
                 [_plain(column) for column in chunk.columns], chunk.schema.names
             )
@@ -70,12 +80,18 @@ def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
 def _plain(column: pa.Array) -> pa.Array:
     """The column in a type that JSON has."""
     kind, types = column.type, pa.types
-    if types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind) or types.is_nested(kind):
+    if (
+        kind == _FLOAT
+        or types.is_integer(kind)
+        or types.is_boolean(kind)
+        or types.is_null(kind)
+        or types.is_nested(kind)
+    ):
         return column
     if types.is_dictionary(kind):
         return _plain(column.dictionary_decode())
     if types.is_floating(kind) or types.is_decimal(kind):
-        return column if kind == pa.float64() else column.cast(pa.float64())
+        return column.cast(_FLOAT)
     if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
         return pa.array(msgspec.to_builtins(column.to_pylist()), pa.string())
     return column.cast(pa.string())

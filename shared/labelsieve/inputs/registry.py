@@ -98,6 +98,8 @@ class Registry:
             cause = f"HTTP status {error.http_status_code}"
         except Exception as error:  # Only the kind is told, as the text may hold a URL with a password.
             cause = type(error).__name__
+        # The client would keep a faulty reply for ever.
+        self._client.clear_caches()  # type: ignore[no-untyped-call]
         raise RegistryUnavailableError(f"the Schema Registry did not give schema {schema_id}: {cause}")
 
     def _sources(self, schema: Any) -> list[str]:

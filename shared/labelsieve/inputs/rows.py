@@ -16,7 +16,6 @@ from labelsieve.learners.base import Vote
 Opener = Callable[[], pa.NativeFile]
 """Opens a file's decompressed bytes from their start."""
 
-CHUNK_ROWS = 4096
 NOT_UTF8 = 'it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8")'
 
 _DECIMAL = re.compile(r"[+-]?\d+([.,]\d+)?")

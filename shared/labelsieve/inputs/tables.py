@@ -27,8 +27,8 @@ from labelsieve.inputs.values import (
 class Cells(Protocol):
     """How one file format stores numbers."""
 
-    def holds_numbers(self, column: pa.Array) -> bool | None:
-        """None if the column has no values to judge by."""
+    def count(self, column: pa.Array) -> tuple[int, int]:
+        """How many of the values are meant as numbers, and how many are words."""
 
     def numbers(self, columns: dict[str, pa.Array]) -> Floats:
         """One row for each column, with NaN for a missing value."""
@@ -61,6 +61,16 @@ class TableRecords(Sequence[Record]):
         return others
 
 
+@dataclass(slots=True)
+class _Words:
+    """What has been seen of a column that is read as categories."""
+
+    row: int
+    first: str
+    lead: int
+    """How many more words than numbers it has held."""
+
+
 class TableReader:
     """Reads the successive chunks of one table. A column keeps the meaning of its first values."""
 
@@ -73,7 +83,8 @@ class TableReader:
         _check_headers(headers, fields)
         self._guessed = [] if fields.named else [h for h in headers if h and not fields.is_reserved(h)]
         self._names = dict(zip(self._guessed, feature_names(tuple(self._guessed)), strict=True))
-        self._is_numeric: dict[str, bool] = {}
+        self._numeric: set[str] = set()
+        self._words: dict[str, _Words] = {}
 
     def read(self, chunk: pa.RecordBatch) -> Labelled:
         count = chunk.num_rows
@@ -85,8 +96,8 @@ class TableReader:
             numbers = np.ascontiguousarray(self._cells.numbers({name: columns[name] for name in numeric}).T)
         has_gaps = _check_magnitudes(numeric, numbers)
 
-        # A column that the task also uses as an id, a text or a category keeps its own spelling.
-        for name in set(numeric) - self._fields.reserved - set(categorical):
+        # Records take their numbers from the array. An id, a text or a category keeps its own spelling.
+        for name in set(numeric) - {self._fields.spec.id, *self._fields.text, *categorical}:
             del columns[name]
         _check_sizes(list(columns.values()))
         others = {name: self._values(name, column) for name, column in columns.items()}
@@ -115,21 +126,39 @@ class TableReader:
         if self._fields.named:
             return list(self._fields.numeric), list(self._fields.categorical)
         for name in self._guessed:
-            if name not in self._is_numeric:
-                if (numeric := self._cells.holds_numbers(columns[name])) is None:
-                    columns[name] = pa.nulls(len(columns[name]))
-                else:
-                    self._is_numeric[name] = numeric
-        known = [name for name in self._guessed if name in self._is_numeric]
-        return [n for n in known if self._is_numeric[n]], [n for n in known if not self._is_numeric[n]]
+            if name not in self._numeric:
+                self._judge(name, columns)
+        return [n for n in self._guessed if n in self._numeric], [
+            n for n in self._guessed if n in self._words
+        ]
+
+    def _judge(self, name: str, columns: dict[str, pa.Array]) -> None:
+        """A column is numeric if half of its values are. Its other values will then be refused."""
+        column = columns[name]
+        numbers, words = self._cells.count(column)
+        if seen := self._words.get(name):
+            seen.lead += words - numbers
+            if seen.lead <= 0:
+                raise RowError(
+                    seen.row - self.rows,
+                    f"{name} is {seen.first[:40]!r}, but later rows hold mostly numbers there. "
+                    "Correct it, or list the column under categorical in the task's [input]",
+                )
+        elif words > numbers:
+            row = pc.index(column.is_valid(), True).as_py()
+            self._words[name] = _Words(self.rows + row, column[row].as_py(), words - numbers)
+        elif numbers:
+            self._numeric.add(name)
+        else:
+            columns[name] = pa.nulls(len(column))
 
     def _values(self, name: str, column: pa.Array) -> list[Any]:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_finite(column), column, None)
-        elif name == self._fields.spec.id and pa.types.is_string(column.type):
+        elif pa.types.is_string(column.type):
             column = pc.utf8_trim_whitespace(column)
         values: list[Any] = column.to_pylist()
-        return values
+        return ["" if value is None else value for value in values] if name in self._fields.text else values
 
     def _read_labels(self, column: pa.Array) -> list[str | None]:
         encoded = column.dictionary_encode(null_encoding="encode")
@@ -150,7 +179,7 @@ class TableReader:
     def _texts(self, others: dict[str, list[Any]]) -> list[str] | None:
         parts = [others[path] for path in self._fields.text if path in others]
         rows = zip(*parts, strict=True)
-        return ["\n".join([str(part) for part in row if part is not None]) for row in rows] if parts else None
+        return ["\n".join(map(str, row)) for row in rows] if parts else None
 
 
 def _check_headers(headers: Sequence[str], fields: Fields) -> None:

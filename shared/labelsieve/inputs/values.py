@@ -13,10 +13,13 @@ MAX_DEPTH = 20
 MAX_MAGNITUDE = 1e30
 MAX_PREFIX_CHARS = 200
 """The longest path of a list or an object. Each feature inside repeats it in its name."""
-MAX_BATCH_CELLS = 25_000_000
+MAX_BATCH_CELLS = 10_000_000
 
 TOO_LONG = f"it is longer than the limit of {MAX_RECORD_BYTES:,} bytes"
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+_BRACE, _BRACKET = b"{["
+_CONTAINERS = frozenset({dict, list})
 
 
 def lookup(record: Mapping[str, Any], path: str) -> Any:
@@ -62,7 +65,8 @@ def vector_names(path: str, length: int) -> tuple[str, ...]:
 
 def check_depth(value: Any, raw: bytes) -> None:
     """Refuses a decoded JSON value that is nested too deeply. Few brackets in its bytes rule that out."""
-    if raw.count(b"{") + raw.count(b"[") <= MAX_DEPTH:
+    is_flat = raw.rfind(_BRACE) <= 0 and raw.find(_BRACKET) == raw.rfind(_BRACKET)
+    if is_flat or raw.count(_BRACE) + raw.count(_BRACKET) <= MAX_DEPTH:
         return
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
@@ -72,6 +76,3 @@ def check_depth(value: Any, raw: bytes) -> None:
         if not level:
             return
     raise InputError(TOO_DEEP)
-
-
-_CONTAINERS = frozenset({dict, list})

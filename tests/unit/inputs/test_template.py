@@ -1,0 +1,88 @@
+import tomllib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from labelsieve.errors import InputError
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.template import draft_task
+from labelsieve.messages import ROLES
+from labelsieve.task import Budgets, Task
+
+LABELS = ["billing", "Bug"] * 20
+TICKETS = [
+    {
+        "ticketId": 1000 + row,
+        "subject": "Help",
+        "note": f"my order {row} has not come",
+        "customer": {
+            "id": row // 2 + 0.0,
+            "plan": "gold" if row % 3 else "free",
+            "email": f"u{row}@example.org",
+        },
+        "age": row if row else None,
+        "vector": [row, 0.5],
+        "tags": ["new"],
+        "items": [{"sku": 1}],
+        "created_at": 1_700_000_000_000 + row,
+        "seen": f"2024-05-01T10:00:{row:02}Z",
+        "team": LABELS[row].upper(),
+    }
+    for row in range(40)
+]
+
+
+def loaded(tmp_path, text):
+    (tmp_path / "task.toml").write_text(text, encoding="utf-8")
+    return Task.load(tmp_path / "task.toml")
+
+
+def test_the_fields_of_tickets_are_guessed(tmp_path):
+    text = draft_task("support.tickets", TICKETS, [], topic="support.tickets")
+    task = loaded(tmp_path, text)
+    assert (task.name, task.input.topic, task.input.id) == ("support-tickets", "support.tickets", "ticketId")
+    assert task.input.text == ("subject", "note")
+    assert task.input.numeric == ("vector", "age")
+    assert task.input.categorical == ("customer.id", "customer.plan", "tags")
+    for comment in ('"created_at": it is a time', '"seen": it is a time', '"customer.email": most events'):
+        assert f"# Left out {comment}" in text
+    assert '"team": it may be the label' in text
+    assert "# FILL IN: the classes" in text
+    assert len(Fields(task.input).batch(TICKETS, LABELS)) == len(TICKETS)
+
+
+def test_seen_labels_become_classes_and_a_copy_of_them_is_left_out(tmp_path):
+    text = draft_task("tickets", TICKETS, LABELS, topic=None)
+    task = loaded(tmp_path, text)
+    assert set(task.class_names) == {"billing", "Bug"}
+    assert task.input.topic is None
+    assert '"team": it gives the label away' in text
+
+
+def test_the_budgets_shown_are_the_defaults(tmp_path):
+    task = loaded(tmp_path, draft_task("tickets", TICKETS, [], topic=None))
+    assert [task.budget.of(role) for role in ROLES] == [Budgets().of(role) for role in ROLES]
+
+
+def test_with_no_feature_found_the_fields_left_out_stay_out(tmp_path):
+    task = loaded(tmp_path, draft_task("t", [{"label": "a", "day": "2024-01-02"}], [None], topic=None))
+    assert task.input.ignore == ("label", "day")
+
+
+def test_an_empty_sample_is_refused():
+    with pytest.raises(InputError, match="no events"):
+        draft_task("tickets", [], [], topic=None)
+
+
+TEXT = st.text(st.sampled_from("\"'\\\n\r\x00\x7f\x1b\u2028#[]=é😀 a"), min_size=1)
+
+
+@settings(derandomize=True, max_examples=100)
+@given(TEXT, TEXT)
+def test_users_text_stays_text(key, value):
+    text = draft_task(key, [{key: 1, "label": value, f"{key}_": [[1]]}], [f"x{value}"], topic=value)
+    table = tomllib.loads(text)
+    assert (table["input"]["topic"], table["input"]["numeric"]) == (value, [key])
+    assert table["classes"] == [" ".join(f"x{value}".split())]
+    assert text.replace("\n", "").isprintable()
