@@ -1,0 +1,177 @@
+"""Who may use the desk. One SQLite file, which the desk and `labelsieve user` share."""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from labelsieve.errors import InputError, StoreError
+from labelsieve.messages import Role
+from labelsieve.stores.base import FORMAT, check_format
+from labelsieve.task import Task
+
+DATA_VARIABLE = "LABELSIEVE_DESK_DATA"
+MIN_PASSWORD_CHARS = 10
+SESSION_SECONDS = 14 * 86400
+_NAME = re.compile(r"[^\W_][\w.@-]{0,63}")
+_SALT_BYTES = 16
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS accounts (
+    folded TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, salt BLOB, hash BLOB
+);
+CREATE TABLE IF NOT EXISTS tokens (
+    hash BLOB PRIMARY KEY, account TEXT NOT NULL REFERENCES accounts ON DELETE CASCADE, expires_at REAL
+);
+CREATE TABLE IF NOT EXISTS secret (one INTEGER PRIMARY KEY, value BLOB NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Account(Struct, frozen=True):
+    name: str
+    role: Role
+    script: bool = False
+    """It has an API token, and no password."""
+
+
+class Accounts:
+    """Every call reads the file, so a removal takes effect at once. Any thread may call."""
+
+    def __init__(self, path: Path, option: str) -> None:
+        self.path = path
+        self.how_to_add = f"labelsieve user add NAME --role expert {option}"
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+        except OSError as error:
+            raise StoreError(f"cannot keep accounts in {path}: {error.strerror}") from None
+        with self._transaction() as db:
+            if found := db.execute("PRAGMA user_version").fetchone()[0]:
+                check_format(found, str(path))
+            else:
+                db.executescript(_SCHEMA)
+            db.execute("INSERT OR IGNORE INTO secret VALUES (1, ?)", (secrets.token_bytes(),))
+            self._secret: bytes = db.execute("SELECT value FROM secret").fetchone()[0]
+
+    @classmethod
+    def of_state(cls, state: Path) -> Self:
+        return cls(state / "accounts.sqlite", "--state DIR")
+
+    @classmethod
+    def of_task(cls, task: Task) -> Self:
+        folder = os.environ.get(DATA_VARIABLE) or (
+            Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "labelsieve"
+        )
+        return cls(Path(folder) / f"{task.name}.accounts.sqlite", "--task FILE")
+
+    def seal(self, text: str) -> str:
+        """A digest of the text that only this desk can make, the same after a restart."""
+        return hmac.new(self._secret, _bytes(text), "sha256").hexdigest()[:32]
+
+    def add_person(self, name: str, role: Role, password: str) -> None:
+        if len(password) < MIN_PASSWORD_CHARS:
+            raise InputError(f"a password needs at least {MIN_PASSWORD_CHARS} characters")
+        salt = secrets.token_bytes(_SALT_BYTES)
+        hashed = _slow_hash(password, salt)
+        with self._transaction() as db:
+            _insert(db, name, role, salt, hashed)
+
+    def add_script(self, name: str, role: Role) -> str:
+        """Returns the account's API token, of which only a hash is kept."""
+        with self._transaction() as db:
+            _insert(db, name, role, None, None)
+            return _issue(db, name, expires_at=None)
+
+    def remove(self, name: str) -> None:
+        with self._transaction() as db:
+            if not db.execute("DELETE FROM accounts WHERE folded = ?", (_fold(name),)).rowcount:
+                raise InputError(f"there is no account {name!r}")
+
+    def all(self) -> list[Account]:
+        with self._transaction() as db:
+            rows = db.execute("SELECT name, role, hash IS NULL FROM accounts ORDER BY folded").fetchall()
+        return [Account(name, role, bool(script)) for name, role, script in rows]
+
+    def sign_in(self, name: str, password: str) -> str | None:
+        """A new session's token, if the password is right. An unknown name takes just as long."""
+        with self._transaction() as db:
+            query = "SELECT salt, hash FROM accounts WHERE folded = ? AND hash IS NOT NULL"
+            salt, hashed = db.execute(query, (_fold(name),)).fetchone() or (bytes(_SALT_BYTES), b"")
+        if not hmac.compare_digest(_slow_hash(password, salt), hashed):
+            return None
+        with self._transaction() as db:
+            db.execute("DELETE FROM tokens WHERE expires_at < ?", (time.time(),))
+            # The account may have been removed, or made anew, while the hash was worked out.
+            if db.execute(query, (_fold(name),)).fetchone() != (salt, hashed):
+                return None
+            return _issue(db, name, expires_at=time.time() + SESSION_SECONDS)
+
+    def sign_out(self, token: str) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM tokens WHERE hash = ? AND expires_at IS NOT NULL", (_hash(token),))
+
+    def holder(self, token: str) -> Account | None:
+        """Whose session or API token this is."""
+        with self._transaction() as db:
+            row = db.execute(
+                "SELECT name, role, expires_at IS NULL FROM tokens JOIN accounts ON account = folded"
+                " WHERE tokens.hash = ? AND (expires_at IS NULL OR expires_at > ?)",
+                (_hash(token), time.time()),
+            ).fetchone()
+        return Account(row[0], row[1], bool(row[2])) if row else None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path)) as db, db:
+                db.execute("PRAGMA foreign_keys = ON")
+                yield db
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.path}: {error}") from None
+
+
+def _insert(db: sqlite3.Connection, name: str, role: Role, salt: bytes | None, hashed: bytes | None) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} will not do as a name; use up to 64 letters, digits and . @ _ -")
+    try:
+        db.execute("INSERT INTO accounts VALUES (?, ?, ?, ?, ?)", (_fold(name), name, role, salt, hashed))
+    except sqlite3.IntegrityError:
+        raise InputError(
+            f"{name!r} has an account; remove it first, to change its role or password"
+        ) from None
+
+
+def _issue(db: sqlite3.Connection, name: str, *, expires_at: float | None) -> str:
+    token = secrets.token_hex()
+    db.execute("INSERT INTO tokens VALUES (?, ?, ?)", (_hash(token), _fold(name), expires_at))
+    return token
+
+
+def _fold(name: str) -> str:
+    return _bytes(name).decode().strip().casefold()
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _hash(token: str) -> bytes:
+    """A token is random and long, so a fast hash is enough."""
+    return hashlib.sha256(_bytes(token)).digest()
+
+
+def _slow_hash(password: str, salt: bytes) -> bytes:
+    # One of OWASP's settings for scrypt: 16 MiB, five times over.
+    return hashlib.scrypt(_bytes(password), salt=salt, n=2**14, r=8, p=5)

@@ -1,0 +1,75 @@
+"""The HTTP API, which the pages use too."""
+
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from labelsieve.errors import InputError
+from labelsieve.messages import Outcome
+from labelsieve.status import read_status
+
+from .desk import Desk
+from .gate import Gate
+from .overview import overview
+from .shapes import AnswerRequest, NextRequest, SkipRequest, UndoRequest
+
+Body = TypeVar("Body")
+
+
+def json_response(body: object, status: int = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+
+
+class Api:
+    def __init__(self, desk: Desk, gate: Gate) -> None:
+        self._desk = desk
+        self._gate = gate
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/api/next", self.next),
+            web.post("/api/answer", self.answer),
+            web.post("/api/skip", self.skip),
+            web.post("/api/undo", self.undo),
+            web.post("/api/outcome", self.outcome),
+            web.get("/api/overview", self.overview),
+        ]
+
+    async def next(self, request: web.Request) -> web.Response:
+        who, body = await self._gate.admit(request), await _body(request, NextRequest)
+        if body.unskip:
+            self._desk.board.unskip(who.name)
+        return json_response(self._desk.next(who, body.queue or who.role, body.besides))
+
+    async def answer(self, request: web.Request) -> web.Response:
+        who, body = await self._gate.admit(request), await _body(request, AnswerRequest)
+        return json_response(await self._desk.answer(who, body))
+
+    async def skip(self, request: web.Request) -> web.Response:
+        who, body = await self._gate.admit(request), await _body(request, SkipRequest)
+        await self._desk.skip(who, body.question)
+        return json_response({})
+
+    async def undo(self, request: web.Request) -> web.Response:
+        who, body = await self._gate.admit(request), await _body(request, UndoRequest)
+        return json_response(await self._desk.undo(who, body.question, body.answer))
+
+    async def outcome(self, request: web.Request) -> web.Response:
+        who, body = await self._gate.admit(request), await _body(request, Outcome)
+        await self._desk.add_outcome(who, body)
+        return json_response({})
+
+    async def overview(self, request: web.Request) -> web.Response:
+        who = await self._gate.admit(request)
+        status = await self._desk.backend.read(partial(read_status, self._desk.task))
+        return json_response(overview(status, who))
+
+
+async def _body(request: web.Request, kind: type[Body]) -> Body:
+    try:
+        return msgspec.json.decode(await request.read() or b"{}", type=kind)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The body is not valid: {error}") from None

@@ -1,0 +1,30 @@
+"""What the desk needs from a running loop, and how it says no."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Protocol, TypeVar
+
+from labelsieve.errors import LabelsieveError
+from labelsieve.messages import Answer, Outcome
+from labelsieve.stores.base import Store
+
+Result = TypeVar("Result")
+
+
+class RefusedError(LabelsieveError):
+    """A request that the desk will not carry out. The message is for whoever made it."""
+
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Backend(Protocol):
+    async def run(self) -> None:
+        """Do the backend's own work until cancelled. An error here stops the desk."""
+
+    async def read(self, work: Callable[[Store], Result]) -> Result:
+        """Read the task's store, off the event loop."""
+
+    async def send(self, reply: Answer | Outcome) -> None:
+        """Return once the reply cannot be lost, however long that takes. Sending it twice is harmless."""

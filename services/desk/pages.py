@@ -1,0 +1,99 @@
+"""The pages that people see."""
+
+import time
+from functools import partial
+from http import HTTPStatus
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from labelsieve.status import read_status
+
+from .backend import RefusedError
+from .desk import Desk
+from .gate import Gate
+from .overview import overview
+
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def redirect(path: str) -> web.Response:
+    return web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": path})
+
+
+class Pages:
+    def __init__(self, desk: Desk, gate: Gate) -> None:
+        self._desk = desk
+        self._gate = gate
+        self._templates = Environment(
+            loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        )
+        self._templates.filters |= {"count": "{:,.10g}".format, "percent": "{:.0%}".format, "span": _span}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self.home),
+            web.get("/sign-in", self.sign_in_form),
+            web.post("/sign-in", self.sign_in),
+            web.post("/sign-out", self.sign_out),
+            web.get("/queue/{role:labeller|expert}", self.queue),
+            web.get("/overview", self.overview),
+        ]
+
+    async def home(self, request: web.Request) -> web.Response:
+        return redirect(f"/queue/{(await self._gate.admit(request)).role}")
+
+    async def sign_in_form(self, _: web.Request) -> web.Response:
+        return self._sign_in_page(HTTPStatus.OK, name="", problem=None)
+
+    async def sign_in(self, request: web.Request) -> web.Response:
+        form, response = await request.post(), redirect("/")
+        name, password = str(form.get("name", "")), str(form.get("password", ""))
+        try:
+            await self._gate.sign_in(request, response, name, password)
+        except RefusedError as error:
+            return self._sign_in_page(error.status, name=name, problem=str(error))
+        return response
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        who, response = await self._gate.admit(request), redirect("/sign-in")
+        self._desk.board.release_all(who.name)
+        self._gate.sign_out(request, response)
+        return response
+
+    async def queue(self, request: web.Request) -> web.Response:
+        who, queue = await self._gate.admit(request), request.match_info["role"]
+        if queue == "expert" and who.role != "expert":
+            return redirect("/")
+        return self.render("queue.html", who=who, csrf=self._gate.csrf_token(request), tab=queue)
+
+    async def overview(self, request: web.Request) -> web.Response:
+        who = await self._gate.admit(request)
+        status = await self._desk.backend.read(partial(read_status, self._desk.task))
+        return self.render(
+            "overview.html",
+            who=who,
+            csrf=self._gate.csrf_token(request),
+            tab="overview",
+            overview=overview(status, who),
+            now=time.time(),
+        )
+
+    def render(self, template: str, status: int = HTTPStatus.OK, **values: object) -> web.Response:
+        text = self._templates.get_template(template).render(
+            {"task": self._desk.task.name, "who": None, **values}
+        )
+        return web.Response(text=text, status=status, content_type="text/html")
+
+    def _sign_in_page(self, status: int, *, name: str, problem: str | None) -> web.Response:
+        accounts = self._gate.accounts
+        nobody = all(account.script for account in accounts.all())
+        return self.render(
+            "sign-in.html", status, name=name, problem=problem, how_to_add=nobody and accounts.how_to_add
+        )
+
+
+def _span(seconds: float) -> str:
+    """A length of time, in the largest unit of which it has two or more."""
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size), "second")
+    return f"{seconds / _UNITS[unit]:.0f} {unit}s"

@@ -1,0 +1,75 @@
+"""The desk on Kafka and Redis: it reads the ledger, and writes to the answers topic."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from http import HTTPStatus
+
+from aiohttp import web
+
+from labelsieve.messages import Answer, Outcome
+from labelsieve.stores.base import Store
+from labelsieve.streaming.environment import listen_address, open_store
+from labelsieve.streaming.host import Host
+from labelsieve.streaming.topics import ensure_topics
+from labelsieve.streaming.wire import reply_message
+from labelsieve.streaming.writer import Writer
+from labelsieve.task import Task
+
+from .accounts import Accounts
+from .app import listen, make_app, run_app
+from .backend import RefusedError, Result
+from .desk import Desk
+
+DEFAULT_PORT = 8000
+
+
+class StreamedBackend:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._store = open_store(host.task)
+        self._writer: Writer | None = None
+        host.health.waiting("topics", "Kafka")
+
+    async def run(self) -> None:
+        await self._ensure_topics()
+        async with Writer(self._host.health) as self._writer:
+            await asyncio.Future()
+
+    async def read(self, work: Callable[[Store], Result]) -> Result:
+        return await asyncio.to_thread(work, self._store)
+
+    async def send(self, reply: Answer | Outcome) -> None:
+        if self._writer is None:
+            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "The desk has not reached Kafka yet.")
+        await self._writer.send(self._host.topics.answers, [reply_message(reply)])
+
+    async def _ensure_topics(self) -> None:
+        ensured: Future[None] = Future()
+        ensured.set_running_or_notify_cancel()
+
+        def ensure() -> None:
+            try:
+                ensure_topics(self._host.task, self._host.health)
+                ensured.set_result(None)
+            except Exception as error:
+                ensured.set_exception(error)
+
+        # A daemon, since it waits for Kafka without end and must not keep the desk from stopping.
+        threading.Thread(target=ensure, name="topics", daemon=True).start()
+        await asyncio.wrap_future(ensured)
+
+
+def serve_streamed(task: Task) -> None:
+    host = Host.of("desk", task)
+    accounts = Accounts.of_task(task)
+
+    async def host_page(request: web.Request) -> web.Response:
+        status, content_type, body = await asyncio.to_thread(host.page, request.path)
+        return web.Response(status=status, body=body, headers={"Content-Type": content_type})
+
+    with listen(*listen_address(DEFAULT_PORT), fix="set LABELSIEVE_PORT") as socket:
+        app = make_app(Desk(task, StreamedBackend(host), accounts.seal, host.health), accounts)
+        app.add_routes([web.get("/health", host_page), web.get("/metrics", host_page)])
+        run_app(app, socket)
