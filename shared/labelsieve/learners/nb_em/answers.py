@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize_scalar
 
 from labelsieve.batch import Floats, Ints
@@ -13,10 +14,12 @@ from labelsieve.learners.nb_em.counts import on_grid, softmax
 PRIOR_NOISE = 0.15
 PRIOR_ANSWERS = 10
 """The prior counts for this many answers in the pooled noise, and the pool for as many in a labeller's."""
-MIN_WEIGHT = 0.1
+MIN_WEIGHT = 0.25
 """No answer is silenced: the first answers of a new class look like noise."""
 
 _NOISE_STEPS = 6
+_EVEN_ANSWERS_PER_PAIR = 3
+"""The prior that mistakes fall evenly counts for this many answers about each pair of classes."""
 _HUMILITY = 0.002
 """The chance that the words say nothing about a text. It bounds what one surprise can weigh."""
 # With little evidence, logits are scaled to about this standard deviation, give or take a factor of 2.
@@ -41,10 +44,12 @@ class Said:
 
 @dataclass(frozen=True, slots=True)
 class Noise:
-    """The share of answers that are wrong, taken to fall evenly on the other classes."""
+    """The share of answers that are wrong, and the classes on which the mistakes fall."""
 
     pooled: float
     by_labeller: Mapping[str, float]
+    habits: Floats | None = None
+    """For each answer and true class, the log of how much likelier the answer is than under even noise."""
 
     def of(self, labeller: str) -> float:
         return self.by_labeller.get(labeller, self.pooled)
@@ -80,6 +85,8 @@ class Answers:
         self._rows, self._labels, self._voters = np.array(votes, dtype=np.intp).reshape(-1, 3).T
         self._labellers = tuple(labellers)
         self.has_votes = bool(votes)
+        ones = np.ones(len(votes), dtype=np.float32)
+        self._tally = sparse.csr_matrix((ones, (self._rows, self._labels)), shape=self.shape)
         self._named = np.zeros(self.shape, dtype=bool)
         self._named[self._rows, self._labels] = True
         self._named[self._trusted_rows, self._trusted] = True
@@ -89,7 +96,7 @@ class Answers:
         others = max(self.shape[1] - 1, 1)
         # A labeller who is worse than chance is ignored, never inverted.
         wrong = np.minimum([noise.of(name) for name in self._labellers], others / (others + 1) - _HUMILITY)
-        logs = np.zeros(self.shape, dtype=np.float32)
+        logs = np.zeros(self.shape, dtype=np.float32) if noise.habits is None else self._tally @ noise.habits
         np.add.at(logs, (self._rows, self._labels), np.log((1 - wrong) * others / wrong)[self._voters])
         likelihood = softmax(logs)
         likelihood[self._trusted_rows] = 0
@@ -115,11 +122,22 @@ class Answers:
         """Improve on `noise` by EM, with the true classes hidden."""
         given = np.bincount(self._voters)
         for _ in range(_NOISE_STEPS if self.has_votes else 0):
-            wrong = 1 - _posterior(beliefs, self.likelihood(noise))[self._rows, self._labels]
+            posterior = _posterior(beliefs, self.likelihood(noise))
+            wrong = 1 - posterior[self._rows, self._labels]
             pooled = (float(wrong.sum()) + PRIOR_NOISE * PRIOR_ANSWERS) / (len(wrong) + PRIOR_ANSWERS)
             each = (np.bincount(self._voters, wrong) + pooled * PRIOR_ANSWERS) / (given + PRIOR_ANSWERS)
-            noise = Noise(pooled, dict(zip(self._labellers, each.tolist(), strict=True)))
+            by_labeller = dict(zip(self._labellers, each.tolist(), strict=True))
+            noise = Noise(pooled, by_labeller, _habits(self._tally.T @ posterior, pooled))
         return noise
+
+
+def _habits(confusion: Floats, noise: float) -> Floats:
+    """`confusion` counts each answer (a row) by true class (a column)."""
+    size = len(confusion)
+    even = np.where(np.eye(size, dtype=bool), 1 - noise, noise / max(size - 1, 1))
+    smoothed = confusion + _EVEN_ANSWERS_PER_PAIR * size * even
+    habits: Floats = np.log(smoothed / smoothed.sum(axis=0) / even)
+    return habits.astype(np.float32)
 
 
 def _posterior(beliefs: Floats, likelihood: Floats) -> Floats:
@@ -136,6 +154,8 @@ class Calibration:
     beliefs: Floats
     fits: Floats
     """The log-likelihood of each text's answers."""
+    hits: float
+    """About how many of the texts were given the class that their answers name."""
 
     def beats(self, other: "Calibration", standard_errors: float = 0.0) -> bool:
         gains = self.fits - other.fits
@@ -160,4 +180,6 @@ def calibrate(scores: Floats, log_priors: Floats, likelihood: Floats, usable: Fl
 
     best = minimize_scalar(loss, bounds=_LOG_SCALE_RANGE, options={"xatol": 0.03}).x
     sharpness = float(unit * np.exp(best))
-    return Calibration(sharpness, softmax(scores * sharpness + log_priors), fits(best))
+    beliefs = softmax(scores * sharpness + log_priors)
+    hits = likelihood[np.arange(len(beliefs)), beliefs.argmax(axis=1)] @ usable
+    return Calibration(sharpness, beliefs, fits(best), float(hits))

@@ -80,8 +80,7 @@ class Document:
 
 
 def bags_of(documents: Sequence[Document], reading: Reading) -> Bags:
-    # The test of identity is only a short cut: this runs over the whole pool at every step.
-    unread = [each for each in documents if each.reading is not reading and each.reading != reading]
+    unread = [each for each in documents if each.reading != reading]
     fresh = read([document.text for document in unread], reading)
     for document, (start, stop) in zip(unread, pairwise(fresh.starts.tolist()), strict=True):
         # Copies, so that one surviving document does not keep a whole batch alive.

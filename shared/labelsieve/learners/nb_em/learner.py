@@ -9,10 +9,11 @@ from labelsieve.errors import TaskError
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Plan, Verdict
 from labelsieve.learners.nb_em import questions
 from labelsieve.learners.nb_em.answers import Said
-from labelsieve.learners.nb_em.bags import Document, bags_of
+from labelsieve.learners.nb_em.bags import Document
+from labelsieve.learners.nb_em.candidates import Candidates
 from labelsieve.learners.nb_em.fit import Fit
 from labelsieve.learners.nb_em.memory import MAX_SAMPLE, Held, Sample, trim
-from labelsieve.learners.nb_em.model import NaiveBayesModel, worth
+from labelsieve.learners.nb_em.model import NaiveBayesModel
 from labelsieve.learners.nb_em.options import Options
 from labelsieve.learners.nb_em.search import choose_wording, first_wording
 
@@ -21,8 +22,6 @@ REFIT_CASES_SHARE, REFIT_CASES_AT_MOST = 0.2, 500
 REFIT_SAMPLE_SHARE, REFIT_SAMPLE_AT_LEAST = 0.5, 100
 FIRST_SEARCH_CASES = 100
 """The options about words are chosen here, and again whenever as many cases have changed as were held."""
-RANDOM_SHARE = 0.2
-"""Of the questions. They find what the model is confidently wrong about."""
 
 
 class NaiveBayesLearner(Learner):
@@ -34,11 +33,11 @@ class NaiveBayesLearner(Learner):
 
     def __init__(self, options: Options, rng: np.random.Generator) -> None:
         self.wording = first_wording(options)
-        self._options, self._rng = options, rng
+        self._options = options
         self._classes: tuple[str, ...] = ()
         self._cases: dict[str, Held] = {}
         self._sample = Sample()
-        self._pool: dict[str, Document] = {}
+        self._candidates = Candidates(rng)
         self._labellers: set[str] = set()
         self._has_text = False
         self._fit: Fit | None = None
@@ -123,28 +122,8 @@ class NaiveBayesLearner(Learner):
             reviews = questions.reviews(self._cases, fit, allowance.reviews, final=allowance.final)
             again = [key for key in again if key not in reviews]
         count = allowance.labels - len(again)
-        ask, dismiss = self._choose(texts, count) if count and texts else ([], [])
+        ask, dismiss = self._candidates.choose(texts, count, self.model()) if count and texts else ([], [])
         return Plan(ask, again, reviews, dismiss)
-
-    def _choose(self, texts: Sequence[str], count: int) -> tuple[list[int], list[int]]:
-        """The candidates to ask about, by smallest margin, and those that can teach nothing."""
-        self._pool = {text: self._pool.get(text) or Document(text) for text in texts}
-        bags = bags_of([self._pool[text] for text in texts], self.wording.reading)
-        merit = self._rng.random(len(texts))
-        if self._fit:
-            chosen_at_random = np.argsort(merit)[: self._rng.binomial(count, RANDOM_SHARE)]
-            merit = worth(self._fit.model.beliefs(bags), bags).astype(float)
-            merit[chosen_at_random] = 1
-        ask: dict[str, int] = {}
-        empty = bags.sizes == 0
-        for row in np.argsort(-merit, kind="stable").tolist():
-            if len(ask) == count:
-                break
-            if not empty[row]:
-                ask.setdefault(texts[row], row)
-        # Copies of a text that is being asked about would get the same answer.
-        copies = [row for row, text in enumerate(texts) if ask.get(text, row) != row]
-        return list(ask.values()), sorted({*np.flatnonzero(empty).tolist(), *copies})
 
     def verdicts(self) -> Mapping[str, Verdict]:
         self.current_fit()

@@ -115,9 +115,10 @@ class Training:
         if self._options.unlabelled_weight == 0 or not unlabelled.nnz:
             return supervised.recipe
         em = self._best_smoothing(self._em(supervised, unlabelled))
-        if self._options.unlabelled_weight or em.calibration.beats(supervised.calibration, _EM_EVIDENCE):
-            return em.recipe
-        return supervised.recipe
+        # EM can make the probabilities better and yet the labels worse, so both must gain.
+        ours, theirs = em.calibration, supervised.calibration
+        helps = ours.beats(theirs, _EM_EVIDENCE) and ours.hits >= theirs.hits
+        return em.recipe if helps or self._options.unlabelled_weight else supervised.recipe
 
     def _em(self, start: Trial, unlabelled: sparse.csr_matrix) -> Trial:
         """Run EM once for each fold, without that fold's labels, until a step no longer helps."""

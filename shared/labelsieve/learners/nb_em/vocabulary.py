@@ -30,10 +30,7 @@ class Wording:
 
     @property
     def reading(self) -> Reading:
-        return _reading(self.fold_case, self.punctuation)
-
-
-_reading = lru_cache(Reading)
+        return Reading(self.fold_case, self.punctuation)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,23 @@
+"""A learner outside the loop: given some true labels and some unlabelled events, all at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from labelsieve.batch import EMPTY, Batch
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.learners import make_learner
+from labelsieve.learners.base import Case, Learner
+
+
+def taught(name: str, options: Mapping[str, Any], labelled: Labelled, unlabelled: Batch = EMPTY) -> Learner:
+    """The learner of this name, with every label in `labelled` as a trusted one."""
+    learner = make_learner(name, options, np.random.default_rng(0))
+    learner.observe(unlabelled)
+    cases = [
+        Case(str(row), labelled.events.span(row, row + 1), row, trusted=label)
+        for row, label in enumerate(labelled.labels)
+    ]
+    learner.learn(cases, tuple(sorted({label for label in labelled.labels if label is not None})))
+    return learner
