@@ -45,7 +45,7 @@ def init(file: Path | None, topic: str | None, name: str | None, out: Path | Non
 
 
 def _sample_file(file: Path) -> tuple[list[Record], list[str | None]]:
-    """The first rows, and the first of each further class: a sorted file shows its last class only at its end."""
+    """The first rows, and the first of each further class, as the file may be sorted by class."""
     records: list[Record] = []
     labels: list[str | None] = []
     seen: set[str | None] = set()

@@ -116,9 +116,7 @@ def simulate(
 def demo(context: click.Context, seed: int, state: Path | None, as_json: bool) -> None:
     """See the loop at work on handwritten digits, with no network and no server."""
     if not as_json:
-        click.echo(
-            "Handwritten digits stream past. The labeller is wrong 30% of the time; the expert is rarely asked.\n"
-        )
+        click.echo("Handwritten digits, a labeller who is wrong 30% of the time, and a costly expert.\n")
     context.invoke(simulate, file="digits", labels=250, shuffle=True, seed=seed, state=state, as_json=as_json)
 
 

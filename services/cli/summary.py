@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -31,7 +32,7 @@ def print_result(result: "Result") -> None:
             ("Right answers doubted", f"{sifting.doubted:,} of {sifting.right:,}"),
             (
                 "Labels right",
-                f"{_percent(sifting.right / answered)} as given, {_percent(sifting.clean / answered)} cleaned",
+                f"{sifting.right / answered:.1%} as given, {sifting.clean / answered:.1%} cleaned",
             ),
         ]
     _print(rows + _audits(result.status))
@@ -74,7 +75,8 @@ def _spending(status: Status) -> Rows:
     labels = f"{totals.label_questions:,} asked, {totals.labeller_answers:,} answered"
     if totals.second_opinions:
         labels += f" ({totals.second_opinions:,} second opinions)"
-    expert = f"{totals.questions('expert'):,} asked, {totals.expert_answers:,} answered, {totals.overturned:,} overturned"
+    expert = f"{totals.questions('expert'):,} asked, {totals.expert_answers:,} answered"
+    expert += f", {totals.overturned:,} labels overturned"
     cost = status.cost
     return [
         ("Events", events),
@@ -104,7 +106,7 @@ def _audited(audited: AuditedAccuracy) -> str:
     counts = f"{audited.audits:,} audits in the last {window}, {audited.unanswered:,} more unanswered"
     if audited.accuracy is None:
         return f"unknown: {counts}"
-    return f"{_percent(audited.accuracy)} (95% interval {_percent(audited.low)} to {_percent(audited.high)}); {counts}"
+    return f"{audited.accuracy:.1%} (95% interval {audited.low:.1%} to {audited.high:.1%}); {counts}"
 
 
 def _budget(budget: BudgetStatus) -> str:
@@ -124,4 +126,7 @@ def _print(rows: Rows) -> None:
     for row in rows:
         # As Text, a user's name is never read as markup, and control characters never reach the terminal.
         table.add_row(*(Text("".join(c if c.isprintable() else "?" for c in cell)) for cell in row))
-    Console().print(table)
+    console = Console()
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))

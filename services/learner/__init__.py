@@ -1,4 +1,4 @@
-"""The learner service: a scorer on every replica, and the trainer on the one that holds the answers partition."""
+"""The learner service: a scorer on every replica, and the trainer on one of them."""
 
 import gc
 import sys
@@ -30,7 +30,7 @@ def serve(task: Task) -> None:
     host.metrics.register(TaskCollector(task, store))
     # Scoring takes the interpreter back from the training thread several times for each batch.
     sys.setswitchinterval(GIL_TURN_SECONDS)
-    # A batch is thousands of short-lived dicts, which the default threshold would have scanned again and again.
+    # A batch is thousands of short-lived dicts, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Replicas are the way to use more cores: a thread pool for each small matrix only burns them.

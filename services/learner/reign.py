@@ -19,7 +19,7 @@ SENT = "sent_through"
 
 
 class _Every:
-    """Paces a chore, and stretches the pause so that the chore takes a bounded share of the trainer's time."""
+    """Paces a chore, stretching the pause so that it takes at most a share of the trainer's time."""
 
     def __init__(self, seconds: float, share: float) -> None:
         self._seconds, self._share = seconds, share
@@ -96,7 +96,7 @@ class Reign:
             self._keeping_sample.done()
 
     def outbox(self) -> Outbox | None:
-        """The next page of what Kafka has not acknowledged, and labels about which the learner changed its mind."""
+        """The next page of what Kafka has not acknowledged, and the labels that the learner has revised."""
         ledger, learner = self.trainer.ledger, self.trainer.learner
         if self.sent_through == ledger.length and not self._revised:
             return None

@@ -23,7 +23,7 @@ from .link import Link
 from .scorer_metrics import ScorerMetrics
 
 TARGET_BATCH_SECONDS = 0.1
-"""Batches shrink until one takes about this long, whether events are slow to score or come many to a record."""
+"""Batches shrink until one takes about this long, as events may be slow to score or many to a record."""
 FIRST_BATCH = 100
 EXCHANGE_EVERY_SECONDS = 0.1
 COMMIT_EVERY_SECONDS = 1.0
@@ -89,7 +89,7 @@ class Scoring:
         for event_id, label, confidence, (record, row), extra in rows:
             position = Position(record.partition, record.offset, row)
             value = _encode(Prediction(event_id, label, confidence, scores.version, position, extra))
-            predictions[record.partition].append((record.key, value, ()))
+            predictions[record.partition].append((record.key, value, []))
         affordable = len(batch) * TARGET_BATCH_SECONDS / max(time.thread_time() - started, 1e-6)
         self.reader.batch_size = int(np.clip(affordable, 1, MAX_BATCH))
         return decoded, scores, predictions

@@ -54,7 +54,7 @@ def _already_sent(topic: str) -> list[int]:
 
 
 def _replay(host: Host, events: Batch, sent: list[int]) -> None:
-    """Row n goes to partition n modulo their number, so the partitions' lengths say which rows a restart skips."""
+    """Row n goes to partition n modulo their number, so their lengths say where to resume."""
     settings, width = host.task.simulation, len(sent)
     first = min(sent) * width
     turns = itertools.count(first) if settings.repeat else range(first, len(events))

@@ -115,7 +115,7 @@ class Loop:
         self.receive([Answer(question.id, name, None if label is None else str(label), unique)])
 
     def receive(self, replies: Sequence[Answer | Outcome]) -> None:
-        """Take answers and outcomes as the answers topic would. The valid ones are kept even if one is not."""
+        """Take answers and outcomes as the answers topic would. One bad reply does not lose the others."""
         valid, reasons = [], []
         for reply in replies:
             try:
@@ -143,7 +143,7 @@ class Loop:
         release = self.trainer.release()
         if release and release.version > self.store.number("model_version"):
             save_model(self.store, release)
-        save_report(self.trainer, accuracy(release and release.model, self.held_out))
+        save_report(self.trainer, accuracy(release.model if release else None, self.held_out))
 
     def close(self) -> None:
         try:

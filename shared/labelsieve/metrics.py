@@ -70,6 +70,8 @@ class TaskCollector(Collector):
         yield metric(
             "labeller_reliability_ratio", "Estimated share of right answers.", reliability, "labeller"
         )
+        answers = {name: status.answers_by.get(name, 0) for name in busiest}
+        yield metric("labeller_answers_total", "Answers by each of those labellers.", answers, "labeller")
         yield metric("drift_ratio", "From 0, no drift, to 1, an outdated model.", report.drift)
         yield metric("model_version", "The latest model's version.", report.model_version)
         yield metric("report_timestamp_seconds", "When the trainer last reported.", report.at)

@@ -108,7 +108,7 @@ def make_report(trainer: Trainer, held_out_accuracy: float | None) -> Report:
         learner=trainer.task.learner_name,
         classes=ledger.classes.names,
         model_version=release.version if release else 0,
-        model_entry=release.entry if release else 0,
+        model_entry=ledger.length if release else 0,
         held_out_accuracy=held_out_accuracy,
         audited=audited,
         confusions=[

@@ -91,7 +91,7 @@ class Crowd:
         nearest = (
             self._geometry.rival[row] if kind == "hard" else self._geometry.twin[self.classes.index(truth)]
         )
-        return self.classes[nearest]
+        return self.classes[int(nearest)]
 
     @cached_property
     def _geometry(self) -> "_Geometry":

@@ -26,7 +26,7 @@ def load_source(source: str, fields: Fields) -> Dataset:
 
 
 def arrange(data: Labelled, task: Task) -> tuple[Labelled, list[int]]:
-    """The data in the order of the stream, and the rows that serve as examples: the first few of each class."""
+    """The data in the stream's order, and the rows of its examples: the first few of each class."""
     if not any(data.labels):
         raise InputError(
             f"no row has a {task.input.label!r}; name the label's column with input.label or --label"

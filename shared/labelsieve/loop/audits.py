@@ -18,7 +18,7 @@ _Z_95 = 1.959964
 
 
 class Draw(Struct, frozen=True):
-    """An event with its published label. Of any set of events, those with the lowest tags are a uniform sample."""
+    """An event with its published label. Those with the lowest tags are a uniform sample."""
 
     tag: float
     event: Event

@@ -64,7 +64,7 @@ class Ledger:
         return {history.key: history for history in read_histories(self.store, keys)}
 
     def record(self, entries: Sequence[Entry], *, events: int = 0) -> list[History]:
-        """Append the entries that are new, with their counts, in one step. Returns the histories that changed."""
+        """Append the new entries, with their counts, in one step. Returns the histories that changed."""
         before = self.histories(dict.fromkeys(entry.key for entry in entries))
         after: dict[str, History] = {}
         new = []

@@ -119,7 +119,7 @@ class Trainer:
             asked += questions
             if questions or not plan.ask or not labels:
                 break
-            # All that the learner chose were replays of events already in the ledger. They have left the pool.
+            # The learner chose only replays of events in the ledger. They have left the pool, so try again.
         return asked
 
     def release(self, *, renew: bool = False) -> Release | None:

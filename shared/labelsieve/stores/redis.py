@@ -98,7 +98,7 @@ class RedisStore(Store):
 
     def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
         rows = chain.from_iterable((entry.key, encode_entry(entry)) for entry in entries)
-        self._fenced(self._append, after, len(entries), *rows, *chain.from_iterable(counts.items()))
+        self._fenced(self._append, after, len(entries), *rows, *_flat(counts))
 
     def length(self) -> int:
         with _errors():
@@ -117,16 +117,14 @@ class RedisStore(Store):
 
     def count(self, span: Span) -> None:
         with _errors():
-            self._count(
-                self._keys, [span.source, span.start, span.stop, *chain.from_iterable(span.counts.items())]
-            )
+            self._count(self._keys, [span.source, span.start, span.stop, *_flat(span.counts)])
 
     def counters(self) -> dict[str, int]:
         with _errors():
             return {name.decode(): int(value) for name, value in self._client.hgetall(self._counters).items()}
 
     def put(self, values: Mapping[str, bytes]) -> None:
-        self._fenced(self._put, *chain.from_iterable(values.items()))
+        self._fenced(self._put, *_flat(values))
 
     def get(self, name: str) -> bytes | None:
         with _errors():
@@ -157,6 +155,10 @@ class RedisStore(Store):
         with _errors():
             if not script(self._keys, [self._token, *arguments]):
                 raise FencedError("another trainer took over, or Redis has lost what this one wrote")
+
+
+def _flat(values: Mapping[str, Any]) -> list[Any]:
+    return list(chain.from_iterable(values.items()))
 
 
 @contextmanager

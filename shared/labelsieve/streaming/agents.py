@@ -8,7 +8,7 @@ import asyncio
 import logging
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Protocol
 
@@ -31,11 +31,15 @@ class Handler(Protocol):
         """Deal with a batch, which is empty when the topic is idle."""
 
 
+class _AgentsOnly(BootStrategy):
+    enable_kafka = False
+    enable_web = False
+    enable_sensors = False
+
+
 class _App(faust.App):
-    class BootStrategy(BootStrategy):
-        enable_kafka = False
-        enable_web = False
-        enable_sensors = False
+    BootStrategy = _AgentsOnly
+    logger = logging.getLogger("faust")
 
 
 def run_agents(host: Host, **handlers: Callable[[], AbstractAsyncContextManager[Handler]]) -> None:
@@ -57,7 +61,7 @@ async def _run(host: Host, handlers: dict[str, Callable[[], AbstractAsyncContext
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(
-                number, lambda: ended.done() or ended.set_result(None)
+                number, lambda: None if ended.done() else ended.set_result(None)
             )
         for name, opener in handlers.items():
             _add_agent(app, name, opener, ended)
@@ -75,7 +79,7 @@ def _add_agent(
     ended: asyncio.Future[None],
 ) -> None:
     @app.agent(app.channel(), name=name)
-    async def agent(_: AsyncIterator[Any]) -> None:
+    async def agent(_: faust.StreamT[Any]) -> None:
         try:
             async with opener() as handler:
                 async for records in app.stream(handler.reader.batches()):

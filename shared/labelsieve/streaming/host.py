@@ -36,7 +36,7 @@ class Host:
         return cls(service, task, Topics(task), health, metrics)
 
     def page(self, path: str) -> tuple[int, str, bytes]:
-        """The status, content type and body of /health or /metrics. Reading the metrics may wait for Redis."""
+        """The status, content type and body of /health or /metrics. The metrics may wait for Redis."""
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self.metrics)
         if path == "/health":

@@ -33,14 +33,14 @@ def read_question(record: ConsumerRecord) -> Question:
 
 
 def reply_message(reply: Answer | Outcome) -> Message:
-    return reply.question.encode() if isinstance(reply, Answer) else None, msgspec.json.encode(reply), ()
+    return reply.question.encode() if isinstance(reply, Answer) else None, msgspec.json.encode(reply), []
 
 
 def label_message(label: Label) -> Message:
-    return label.key.encode(), msgspec.json.encode(label), ()
+    return label.key.encode(), msgspec.json.encode(label), []
 
 
 def rejection_message(record: ConsumerRecord, reason: str, row: int | None = None) -> Message:
     quoted = None if record.value is None else record.value[:QUOTED_BYTES].decode(errors="backslashreplace")
     rejection = Rejection(reason[:QUOTED_BYTES], record.topic, record.partition, record.offset, row, quoted)
-    return record.key, msgspec.json.encode(rejection), ()
+    return record.key, msgspec.json.encode(rejection), []

@@ -13,7 +13,7 @@ from labelsieve.streaming.health import Health
 from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, until_done
 from labelsieve.streaming.topics import MAX_MESSAGE_BYTES
 
-Message = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
+Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]
 """Key, value and headers."""
 
 _BATCH_BYTES = 500_000

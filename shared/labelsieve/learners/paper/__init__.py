@@ -1,4 +1,4 @@
-"""The method of Bouguelia, Belaïd and Belaïd, "Stream-based Active Learning in the Presence of Label Noise"."""
+"""Bouguelia, Belaïd and Belaïd (2015), "Stream-based Active Learning in the Presence of Label Noise"."""
 
 from labelsieve.learners.paper.learner import PaperLearner
 

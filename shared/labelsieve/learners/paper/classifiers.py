@@ -70,7 +70,7 @@ def fit(
 
 
 def _couple(margins: Floats, count: int) -> Floats:
-    """One probability for each class from one margin for each pair, by Price, Knerr, Personnaz and Dreyfus's rule."""
+    """A probability for each class from a margin for each pair: 1 / (1 + the odds against, summed)."""
     # With two classes, scikit-learn gives one column and turns its sign.
     margins = -margins.reshape(-1, 1) if count == 2 else margins
     odds = np.exp(np.clip(SVM_SLOPE * margins, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))

@@ -19,7 +19,7 @@ class Vectoriser:
     """Numbers scaled by their range, categories one-hot, and text as a tf-idf bag of words."""
 
     def __init__(self, events: Batch) -> None:
-        seen = ~np.isnan(events.numbers).all(axis=0)
+        seen = np.count_nonzero(~np.isnan(events.numbers), axis=0)
         self._names = tuple(sorted(name for name, known in zip(events.names, seen, strict=True) if known))
         numbers = events.columns(self._names)
         self._low = np.nanmin(numbers, axis=0)

@@ -17,7 +17,7 @@ Strategy = Literal["trust", "discard", "weight", "relabel", "discard-relabel", "
 Unit = Annotated[float, Meta(ge=0, le=1)]
 
 REFIT_GROWTH = 0.05
-"""Of many answers that come at once, each is judged by a model that lacks at most this share of those before."""
+"""When many answers come at once, the model that judges them is refitted after growing by this share."""
 
 
 class PaperOptions(Struct, frozen=True, kw_only=True):
@@ -156,7 +156,7 @@ class PaperLearner(Learner):
             self._rows[key] = row
 
     def _worth_reviewing(self) -> list[str]:
-        """Suspects, the most informative first. With no t_I, the expert's allowance decides where the list ends."""
+        """Suspects, the most informative first. With no t_I, the expert's allowance is the cut."""
         options = self._options
         if not options.strategy.endswith("relabel"):
             return []

@@ -24,7 +24,7 @@ def d1(p_predicted: float, p_given: float) -> float:
 
 
 def pulls(event: Floats, members: Floats, neighbours: int) -> Floats:
-    """How strongly each feature draws the event to a class: the inverse of its mean distance to the nearest."""
+    """Each feature's pull toward a class: the inverse of its mean distance to the nearest members."""
     distances = np.sort(np.abs(members - event), axis=0)[:neighbours]
     pull: Floats = 1 / (distances.mean(axis=0) + DISTANCE_FLOOR)
     return pull

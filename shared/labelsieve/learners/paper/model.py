@@ -1,4 +1,4 @@
-"""A scikit-learn classifier as a model. It is stored as its settings and weighted rows, and refitted on loading."""
+"""A scikit-learn classifier, stored as its settings and weighted rows, and refitted on loading."""
 
 from collections.abc import Sequence
 from typing import Any, Self
