@@ -1,7 +1,8 @@
 """CSV and TSV files, as programs and spreadsheets save them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
@@ -26,11 +27,14 @@ def read_delimited(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
     headers = match_headers(layout.header, fields)
     if _ROW_INDEX.fullmatch(headers[0]) and headers[0] not in fields.paths:
         headers[0] = ""
-    reader = TableReader(headers, fields, TextCells(layout.delimiter))
+    cells = TextCells(layout.delimiter)
+    reader = TableReader(headers, fields, cells)
     start = 0
     quotes_checked = False
     try:
-        for chunk in _chunks(open_bytes, layout):
+        for chunk in _chunks(
+            open_bytes, layout, cells, lambda: [name in reader.only_numbers for name in headers]
+        ):
             start = reader.rows
             if not quotes_checked and any(holds_byte(column, b"\n") for column in chunk.columns):
                 check_quotes(open_bytes, layout)
@@ -50,8 +54,32 @@ def read_delimited(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
             raise
 
 
-def _chunks(open_bytes: Opener, layout: Layout) -> Iterator[pa.RecordBatch]:
-    names = [str(index) for index in range(len(layout.header))]
+def _chunks(
+    open_bytes: Opener, layout: Layout, cells: TextCells, is_numeric: Callable[[], list[bool]]
+) -> Iterator[pa.RecordBatch]:
+    """The first chunk is text, which shows the numeric columns. Arrow parses those faster itself.
+
+    From a cell that it cannot parse, the rest is text again. Chunks end at the same rows either way.
+    """
+    texts = [pa.string()] * len(layout.header)
+    as_text = _parse(open_bytes, layout, texts, ".")
+    yield from islice(as_text, 1)
+    done = 1
+    if any(numeric := is_numeric()):
+        number = pa.float64() if cells.mark else pa.int64()
+        types = [number if typed else pa.string() for typed in numeric]
+        with suppress(pa.ArrowInvalid):
+            for chunk in islice(_parse(open_bytes, layout, types, cells.mark or "."), 1, None):
+                yield chunk
+                done += 1
+            return
+    yield from islice(as_text, done - 1, None)
+
+
+def _parse(
+    open_bytes: Opener, layout: Layout, types: list[pa.DataType], decimal_mark: str
+) -> Iterator[pa.RecordBatch]:
+    names = [str(index) for index in range(len(types))]
     with open_bytes() as stream:
         yield from arrow_csv.open_csv(
             stream,
@@ -66,7 +94,10 @@ def _chunks(open_bytes: Opener, layout: Layout) -> Iterator[pa.RecordBatch]:
                 ),
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                column_types=dict(zip(names, types, strict=True)),
+                decimal_point=decimal_mark,
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
 
@@ -76,12 +107,18 @@ def _without_filler(chunk: pa.RecordBatch, header: list[str]) -> pa.RecordBatch:
     for filler in ([""] * len(header), header):
         matches = pa.scalar(True)
         for column, cell in zip(chunk.columns, filler, strict=True):
-            matches = pc.and_(matches, pc.equal(pc.utf8_trim_whitespace(column.fill_null("")), cell.strip()))
+            matches = pc.and_(matches, _equals(column, cell.strip()))
             if not matches.true_count:
                 break
         else:
             chunk = chunk.filter(pc.invert(matches))
     return chunk
+
+
+def _equals(column: pa.Array, cell: str) -> pa.Array:
+    if isinstance(column, pa.StringArray):
+        return pc.equal(pc.utf8_trim_whitespace(column.fill_null("")), cell)
+    return pc.and_(column.is_null(), not cell)
 
 
 def _check_unnamed(chunk: pa.RecordBatch, headers: list[str]) -> None:
@@ -98,6 +135,6 @@ def _check_unnamed(chunk: pa.RecordBatch, headers: list[str]) -> None:
 
 def _check_not_totals(chunk: pa.RecordBatch, rows: Labelled) -> None:
     """A spreadsheet's last row of totals would pass for an event where the first column holds words."""
-    first = chunk.column(0)[-1].as_py() or ""
+    first = str(chunk.column(0)[-1].as_py())
     if fold(first) in _TOTALS and rows.events.names and rows.labels[-1] is None:
         raise RowError(len(rows) - 1, f"{first!r} looks like a row of totals. Remove it")

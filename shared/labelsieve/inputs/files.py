@@ -58,10 +58,10 @@ def _warn_of_texts(path: Path, events: Batch) -> None:
     if events.texts is not None or len(events) < _ROWS_TO_TELL:
         return
     for name, values in events.categories.items():
-        if 2 * len({value for value in values if value and " " in value}) > len(events):
+        if 2 * len({value for value in values if value and value.count(" ") > 1}) > len(events):
             _log.warning(
-                "%s: %r looks like text, but is read as categories. "
-                "Call it 'text', or name it in a task's [input]",
+                "%s: %r looks like text, but is read as categories "
+                "unless it is called 'text' or a task file names it under text",
                 path,
                 name,
             )

@@ -10,6 +10,7 @@ from labelsieve.batch import Record
 from labelsieve.inputs.values import MAX_DEPTH, MAX_FEATURES, as_text
 
 _ID_WORDS = {"id", "uuid", "guid", "key", "ref", "reference"}
+_SERIAL_WORDS = {"no", "nr", "number"}
 _TEXT_WORDS = {"text", "subject", "title", "body", "message", "description", "summary", "comment", "content"}
 _LABEL_WORDS = {"label", "labels", "class", "target", "answers", "intent", "category", "team", "outcome"}
 _LABEL_WORDS |= {"resolution", "sentiment", "topic", "prediction"}
@@ -51,6 +52,8 @@ class _Column:
         self.numbers = sum(map(_is_number, self.elements))
         self.unique = len(self.distinct) == len(self.values)
         self.near_unique = len(self.distinct) > max(_FEW_VALUES, len(self.values) / 2)
+        is_serial = self.words[-1] in _SERIAL_WORDS and self.unique and self.near_unique
+        self.is_identifier = is_serial or self.words[-1] in _ID_WORDS
 
     def is_time(self) -> bool:
         if self.numbers < len(self.elements):
@@ -112,7 +115,7 @@ def guess_fields(records: Sequence[Record], labels: Sequence[str | None]) -> Gue
             guess.left_out[path] = f"it would pass the limit of {MAX_FEATURES} features"
         else:
             features += width
-            numeric = column.numbers == len(column.elements) and column.words[-1] not in _ID_WORDS
+            numeric = column.numbers == len(column.elements) and not column.is_identifier
             (guess.numeric if numeric else guess.categorical).append(path)
     return guess
 
@@ -123,10 +126,7 @@ def _guess_id(columns: dict[str, _Column], rows: int) -> str | None:
     named = [
         path
         for path, column in columns.items()
-        if column.words[-1] in _ID_WORDS
-        and column.unique
-        and len(column.values) == rows
-        and not column.is_list
+        if column.is_identifier and column.unique and len(column.values) == rows and not column.is_list
     ]
     return min(named, key=lambda path: path.count("."), default=None)
 
@@ -145,7 +145,7 @@ def _why_left_out(column: _Column, labels: Sequence[str | None]) -> str | None:
         return None
     if len(column.elements) / 2 <= column.numbers < len(column.elements) and not column.near_unique:
         return "it mixes numbers and words"
-    is_measure = column.numbers == len(column.elements) and column.words[-1] not in _ID_WORDS
+    is_measure = column.numbers == len(column.elements) and not column.is_identifier
     if column.near_unique and not is_measure and not column.is_list:
         return "most events have a value of their own, which teaches nothing"
     return None

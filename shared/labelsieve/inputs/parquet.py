@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from labelsieve.batch import Floats
 from labelsieve.errors import InputError
 from labelsieve.inputs.cells import TextCells
 from labelsieve.inputs.fields import Fields
@@ -22,26 +20,12 @@ _CHUNK_ROWS = 4096
 _BUFFER_BYTES = 1 << 16
 
 
-class _TypedCells:
+class _TypedCells(TextCells):
     """Parquet declares which columns hold numbers. Text is parsed only where the task calls it numeric."""
-
-    def __init__(self) -> None:
-        self._text = TextCells(",")
 
     def count(self, column: pa.Array) -> tuple[int, int]:
         values = len(column) - column.null_count
         return (0, values) if pa.types.is_string(column.type) else (values, 0)
-
-    def numbers(self, columns: dict[str, pa.Array]) -> Floats:
-        return np.stack([self._numbers(name, column) for name, column in columns.items()], dtype=np.float64)
-
-    def _numbers(self, name: str, column: pa.Array) -> Floats:
-        if pa.types.is_string(column.type):
-            return self._text.numbers({name: column}).ravel()
-        if column.null_count:
-            column = column.cast(pa.float64(), safe=False)
-        numbers: Floats = column.to_numpy(zero_copy_only=False)
-        return numbers
 
 
 def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
@@ -58,7 +42,7 @@ def read_parquet(open_bytes: Opener, fields: Fields) -> Iterator[Labelled]:
         reader = (
             RecordReader(fields)
             if nested
-            else TableReader(match_headers(names, fields), fields, _TypedCells())
+            else TableReader(match_headers(names, fields), fields, _TypedCells(","))
         )
         for chunk in file.iter_batches(
             RECORDS_PER_CHUNK if nested else _CHUNK_ROWS, columns=names, use_threads=False

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, overload
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from labelsieve.batch import Batch, Floats, Record
 from labelsieve.errors import InputError
+from labelsieve.inputs.cells import TextCells
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.rows import LabelReader, RowError
@@ -22,16 +23,6 @@ from labelsieve.inputs.values import (
     as_text,
     feature_names,
 )
-
-
-class Cells(Protocol):
-    """How one file format stores numbers."""
-
-    def count(self, column: pa.Array) -> tuple[int, int]:
-        """How many of the values are meant as numbers, and how many are words."""
-
-    def numbers(self, columns: dict[str, pa.Array]) -> Floats:
-        """One row for each column, with NaN for a missing value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +65,10 @@ class _Words:
 class TableReader:
     """Reads the successive chunks of one table. A column keeps the meaning of its first values."""
 
-    def __init__(self, headers: Sequence[str], fields: Fields, cells: Cells) -> None:
+    def __init__(self, headers: Sequence[str], fields: Fields, cells: TextCells) -> None:
         self.rows = 0
+        self.only_numbers: set[str] = set()
+        """The columns whose text, going by the chunks so far, is not needed."""
         self._headers = headers
         self._fields = fields
         self._cells = cells
@@ -97,7 +90,8 @@ class TableReader:
         has_gaps = _check_magnitudes(numeric, numbers)
 
         # Records take their numbers from the array. An id, a text or a category keeps its own spelling.
-        for name in set(numeric) - {self._fields.spec.id, *self._fields.text, *categorical}:
+        self.only_numbers = set(numeric) - {self._fields.spec.id, *self._fields.text, *categorical}
+        for name in self.only_numbers:
             del columns[name]
         _check_sizes(list(columns.values()))
         others = {name: self._values(name, column) for name, column in columns.items()}

@@ -322,3 +322,15 @@ def test_any_table_is_read_consistently_or_refused(tmp_path_factory, content):
         rows = None
         named = str(error).startswith(str(path))
     assert named if rows is None else len(rows.labels) == len(rows.events) > 0
+
+
+@pytest.mark.parametrize(
+    ("first", "odd", "value"), [("1", "2.5", 2.5), ("0.5", "NA", None), ("0,5", "2,5", 2.5)]
+)
+def test_an_untidy_cell_deep_in_a_file_loses_and_repeats_no_row(load, first, odd, value):
+    count = 3 * SEVERAL_CHUNKS
+    cells = {0: first, count // 3: "", 2 * count // 3: odd}
+    lines = (f"{n};{cells.get(n, 1)};{PADDING}\n" + ";;\n" * (n % 1000 == 0) for n in range(count))
+    numbers = load("n;x;pad\n" + "".join(lines)).events.numbers
+    assert numbers[:, 0].tolist() == list(range(count))
+    np.testing.assert_equal(numbers[[count // 3, 2 * count // 3], 1], [np.nan, value or np.nan])

@@ -86,3 +86,9 @@ def test_users_text_stays_text(key, value):
     assert (table["input"]["topic"], table["input"]["numeric"]) == (value, [key])
     assert table["classes"] == [" ".join(f"x{value}".split())]
     assert text.replace("\n", "").isprintable()
+
+
+def test_a_serial_number_is_the_id_and_not_a_measure(tmp_path):
+    records = [{"Ticket No": 100.0 + row, "Floor No": row % 3, "Customer ID": 7.0 * row} for row in range(30)]
+    fields = loaded(tmp_path, draft_task("t", records, [], topic=None)).input
+    assert (fields.id, fields.numeric, fields.categorical) == ("Ticket No", ("Floor No",), ())
