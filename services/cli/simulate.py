@@ -76,6 +76,8 @@ def simulate(
     from labelsieve.evaluation import simulate as simulation
     from labelsieve.evaluation.stream import load_source
 
+    if report:
+        _check_writable(report)
     task = _overrule(Task.load(task_file) if task_file else Task(name="simulation"), **overrides)
     dataset = load_source(file, Fields(task.input))
     data, test = dataset.train, load_file(test_file, Fields(task.input)) if test_file else dataset.test
@@ -106,6 +108,11 @@ def simulate(
         click.echo(msgspec.json.encode({**printed, "audited": audited}))
     else:
         print_result(result)
+    if report:
+        from labelsieve.evaluation.report import write_report
+
+        write_report(result, task, report)
+        click.echo(f"Wrote {report}", err=True)
 
 
 @click.command()
@@ -118,6 +125,17 @@ def demo(context: click.Context, seed: int, state: Path | None, as_json: bool) -
     if not as_json:
         click.echo("Handwritten digits, a labeller who is wrong 30% of the time, and a costly expert.\n")
     context.invoke(simulate, file="digits", labels=250, shuffle=True, seed=seed, state=state, as_json=as_json)
+
+
+def _check_writable(path: Path) -> None:
+    """Fail now and not after a long run, leaving the file as it was."""
+    try:
+        existed = path.exists()
+        path.open("a").close()
+        if not existed:
+            path.resolve().unlink()
+    except OSError as error:
+        raise click.ClickException(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def _overrule(
