@@ -7,9 +7,11 @@ import click
 from labelsieve.errors import LabelsieveError
 
 from .init import init
+from .run import run
 from .serve import serve
 from .simulate import demo, simulate
 from .state import export, predict, rebuild, status
+from .users import user
 
 _SERVICE_LIBRARIES = {"aiokafka", "faust", "kafka", "mode", "prometheus_client", "redis", "uvloop"}
 
@@ -38,5 +40,5 @@ def main() -> None:
     """Classify a stream with few labels, and find the labels that are wrong."""
 
 
-for command in (demo, simulate, init, predict, status, export, rebuild, serve):
+for command in (demo, simulate, init, run, user, predict, status, export, rebuild, serve):
     main.add_command(command)

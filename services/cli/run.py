@@ -1,0 +1,71 @@
+"""`labelsieve run`."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec import structs
+
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.files import read_file
+from labelsieve.status import stored_task
+from labelsieve.stores.sqlite import SqliteStore
+from labelsieve.task import Budgets, Task
+
+from .options import FILE, FOLDER
+
+_COUNT = click.IntRange(min=0)
+_NAME_CHARS = 100
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--state", type=FOLDER, required=True, help="Keeps the answers, the model and the accounts.")
+@click.option("--task", "task_file", type=FILE, show_default="the state's own task", help="The task file.")
+@click.option("--classes", metavar="A,B,C", help="The classes, in place of the task's.")
+@click.option("--labels", type=_COUNT, help="The most questions for labellers, over all runs.")
+@click.option("--expert-labels", type=_COUNT, help="The most questions for experts, over all runs.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000)
+def run(
+    file: Path,
+    state: Path,
+    task_file: Path | None,
+    classes: str | None,
+    labels: int | None,
+    expert_labels: int | None,
+    host: str,
+    port: int,
+) -> None:
+    """Run the loop on FILE, with people answering at the desk. Run it again to go on where it stopped."""
+    from ..desk.embedded import serve_embedded
+    from ..desk.feed import ROWS_PER_QUESTION
+
+    task = Task.load(task_file) if task_file else _resumed_or_new(state, file)
+    if classes is not None:
+        names = [name for name in classes.split(",") if name.strip()]
+        task = Task.from_dict({**msgspec.to_builtins(task), "classes": names})
+    if not task.classes and not task.examples:
+        raise click.UsageError("the task has no classes; give --classes a,b,c, or list them in a --task file")
+    # Read to the end now, so that a bad row is reported before anybody starts work.
+    rows = sum(map(len, read_file(file, Fields(task.input))))
+
+    labeller, expert = task.budget.labeller, task.budget.expert
+    if labels is not None:
+        labeller = structs.replace(labeller, total=labels)
+    if expert_labels is not None:
+        # Spread over the labellers' work, or the expert would spend it all on the first few answers.
+        span = min(rows, labeller.total * ROWS_PER_QUESTION) if labeller.total else rows
+        expert = structs.replace(expert, total=expert_labels, share=min(1.0, expert_labels / span))
+    task = structs.replace(task, budget=Budgets(labeller=labeller, expert=expert))
+    serve_embedded(task, file, rows, state, (host, port))
+
+
+def _resumed_or_new(state: Path, file: Path) -> Task:
+    with closing(SqliteStore(state)) as store:
+        if store.get("task"):
+            return stored_task(store)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", file.name.partition(".")[0]).strip("-_")
+    return Task(name=name[:_NAME_CHARS] or "task")

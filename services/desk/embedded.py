@@ -1,0 +1,98 @@
+"""The desk with no Kafka or Redis: the whole loop runs in one worker thread."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from labelsieve.embedded import Loop
+from labelsieve.errors import InputError
+from labelsieve.messages import Answer, Outcome
+from labelsieve.stores.base import Store
+from labelsieve.stores.sqlite import SqliteStore
+from labelsieve.streaming.health import Health
+from labelsieve.task import Task
+
+from .accounts import Accounts
+from .app import listen, make_app, run_app
+from .backend import Result
+from .desk import Desk
+from .feed import Feed
+
+IDLE_SECONDS = 5.0
+"""Expiries and rates move with the clock, so the loop asks this often even when nobody answers."""
+SAVE_EVERY_SECONDS = 1.0
+
+
+class EmbeddedBackend:
+    def __init__(self, loop: Loop, feed: Feed, state: Path) -> None:
+        self._loop = loop
+        self._feed = feed
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="loop")
+        # A handle and a thread of its own, so that reading never waits for training.
+        self._store = SqliteStore(state, create=False)
+        self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
+        self._answered = asyncio.Event()
+        self._saved_at = 0.0
+        self._unsaved = True
+
+    async def run(self) -> None:
+        while True:
+            answered = self._answered.is_set()
+            self._answered.clear()
+            if not await asyncio.wrap_future(self._worker.submit(self._tend, answered)):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(SAVE_EVERY_SECONDS if self._unsaved else IDLE_SECONDS):
+                        await self._answered.wait()
+
+    async def read(self, work: Callable[[Store], Result]) -> Result:
+        return await asyncio.wrap_future(self._reader.submit(work, self._store))
+
+    async def send(self, reply: Answer | Outcome) -> None:
+        if isinstance(reply, Outcome) and reply.event is None:
+            raise InputError("A file has no topic for a `position` to point into. Send the `event`.")
+        await asyncio.wrap_future(self._worker.submit(self._loop.receive, [reply]))
+        self._answered.set()
+
+    def close(self) -> None:
+        self._worker.shutdown()
+        self._reader.shutdown()
+        self._store.close()
+        self._feed.save()
+
+    def _tend(self, answered: bool) -> bool:
+        length = self._loop.trainer.ledger.length
+        busy = self._feed.advance(answered=answered)
+        self._unsaved |= answered or busy or length != self._loop.trainer.ledger.length
+        if self._unsaved and time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
+            self._loop.save()
+            self._feed.save()
+            self._saved_at, self._unsaved = time.monotonic(), False
+        return busy
+
+
+@contextmanager
+def embedded_desk(task: Task, file: Path, rows: int, state: Path) -> Iterator[tuple[Desk, Accounts]]:
+    """A desk on a file of `rows` events, which resumes from whatever `state` holds."""
+    with (
+        threadpool_limits(1),
+        Loop(task, state) as loop,
+        closing(EmbeddedBackend(loop, Feed(loop, file, rows), state)) as backend,
+    ):
+        accounts = Accounts.of_state(state)
+        yield Desk(task, backend, accounts.seal, Health()), accounts
+
+
+def serve_embedded(task: Task, file: Path, rows: int, state: Path, address: tuple[str, int]) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s", force=True)
+    # The port comes first: the same command run twice must fail before it takes the state over.
+    with (
+        listen(*address, fix="choose another with --port") as listener,
+        embedded_desk(task, file, rows, state) as (desk, accounts),
+    ):
+        run_app(make_app(desk, accounts), listener)
