@@ -11,6 +11,7 @@ _TO_INSTALL = {
     "mvn": "Maven",
     "openssl": "OpenSSL",
     "prometheus": "Prometheus",
+    "promtool": "Prometheus's promtool",
     "redis-server": "Redis 7 or later",
 }
 _TAIL_LINES = 30

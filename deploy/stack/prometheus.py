@@ -12,6 +12,8 @@ from .process import Process
 from .programs import find_program
 from .web import http_get
 
+ALERT_RULES = Path(__file__).resolve().parents[1] / "prometheus" / "alerts.yml"
+
 
 class Sample(NamedTuple):
     labels: dict[str, str]

@@ -11,7 +11,7 @@ from .errors import StackError
 from .kafka import Kafka
 from .ports import require_free
 from .process import Process
-from .prometheus import Prometheus
+from .prometheus import ALERT_RULES, Prometheus
 from .redis import Redis
 from .service import Service
 
@@ -49,7 +49,7 @@ class Stack:
         self._producers = [self._service(task, _PRODUCER) for task in self._tasks]
         self.services = {service.name: service for service in self._consumers + self._producers}
         targets = [service.address for service in self.services.values()]
-        self.prometheus = Prometheus(self.folder, targets, prometheus_port)
+        self.prometheus = Prometheus(self.folder, targets, prometheus_port, [ALERT_RULES])
         self._servers: list[Process] = [self.redis, *([self.prometheus] if self._tasks else []), self.kafka]
         self._cleanup = ExitStack()
 
@@ -77,7 +77,8 @@ class Stack:
         self._cleanup.close()
 
     def _service(self, task: str, kind: str) -> Service:
-        return Service(self.folder, f"{task}-{kind}", ["serve", kind, "--task", self._tasks[task]], self.env)
+        env = {"LABELSIEVE_DESK_DATA": str(self.folder / f"{task}-desk-data"), **self.env}
+        return Service(self.folder, f"{task}-{kind}", ["serve", kind, "--task", self._tasks[task]], env)
 
     def _lock_folder(self, cleanup: ExitStack) -> None:
         # Redis takes no lock, and two servers would corrupt one append-only file.

@@ -1,0 +1,239 @@
+"""What the dashboards show: five questions, and the panels that answer each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    description: str
+    unit: str
+    queries: dict[str, str]
+    """Each series' legend, and its PromQL."""
+    in_overview: bool = False
+    stacked: bool = False
+    band: tuple[str, str] | None = None
+    """The legends of a lower and an upper bound, with the space between them shaded."""
+    when_empty: str = "No data"
+
+
+SHARE, COUNT, SECONDS, PER_SECOND = "percentunit", "short", "s", "suffix:/s"
+LARGEST_CLASSES = 10
+
+
+def _series(name: str, *matchers: str) -> str:
+    return f"labelsieve_{name}{{" + ", ".join(['task=~"$task"', *matchers]) + "}"
+
+
+def _rate(name: str) -> str:
+    return f"rate({_series(name)}[$__rate_interval])"
+
+
+def _shared(expression: str, *labels: str) -> str:
+    """A figure from the store, which every replica reports in full."""
+    return f"max by ({', '.join(['task', *labels])}) ({expression})"
+
+
+def _summed(expression: str, *labels: str) -> str:
+    """A figure of which each replica has its own part."""
+    return f"sum by ({', '.join(['task', *labels])}) ({expression})"
+
+
+def _stored(name: str, *labels: str) -> str:
+    return _shared(_series(name), *labels)
+
+
+def _audited(bound: str) -> str:
+    return _shared(_series("audited_accuracy_ratio", f'bound="{bound}"'))
+
+
+def _quantile(share: float, histogram: str) -> str:
+    return f"histogram_quantile({share}, {_summed(_rate(f'{histogram}_bucket'), 'le')})"
+
+
+def _class_mix() -> str:
+    recent = f"rate({_series('predictions_total')}[5m])"
+    # Chosen once for the whole graph, or its lines would come and go.
+    in_view = _summed(f"increase({_series('predictions_total')}[$__range] @ end())", "class")
+    share = f"{_summed(recent, 'class')} / on (task) group_left {_summed(recent)}"
+    return f"({share}) and topk by (task) ({LARGEST_CLASSES}, {in_view})"
+
+
+QUESTIONS: dict[str, list[Panel]] = {
+    "Is it accurate?": [
+        Panel(
+            "Held-out accuracy",
+            "The latest model, on the task's held-out file.",
+            SHARE,
+            {"held-out": _stored("held_out_accuracy_ratio")},
+            in_overview=True,
+            when_empty="The task has no held_out file, or no model yet",
+        ),
+        Panel(
+            "Audited accuracy",
+            "Published predictions, drawn at random and checked by the expert, with the 95% interval. "
+            "It covers the task's audit.window, so it trails a model that is changing.",
+            SHARE,
+            {"audited": _audited("estimate"), "low": _audited("low"), "high": _audited("high")},
+            in_overview=True,
+            band=("low", "high"),
+            when_empty="No audit is answered yet",
+        ),
+        Panel(
+            "Audits in the window",
+            "Unanswered audits are left out of the estimate, and can bias it.",
+            COUNT,
+            {"{{state}}": _stored("audits_in_window", "state")},
+            stacked=True,
+        ),
+    ],
+    "What does it cost?": [
+        Panel(
+            "Queries",
+            "Questions charged so far. The labeller's include second opinions; the expert's include audits.",
+            COUNT,
+            {"{{role}}": _stored("queries_total", "role")},
+            in_overview=True,
+        ),
+        Panel(
+            "Relabels",
+            "Doubtful labels that the expert has reviewed, beside the other checks that were paid for.",
+            COUNT,
+            {
+                "relabels": _stored("relabels_total"),
+                "audits": _stored("audits_total"),
+                "second opinions": _stored("second_opinions_total"),
+            },
+        ),
+        Panel(
+            "Budgets left",
+            "What is left of each total, and what the total, the rate and the share together allow now.",
+            COUNT,
+            {
+                "{{role}} left": _stored("budget_left", "role"),
+                "{{role}} allowed now": _stored("budget_available", "role"),
+            },
+        ),
+        Panel(
+            "Cost",
+            "Questions times the price in the task file.",
+            COUNT,
+            {"{{role}}": _stored("cost_total", "role")},
+            in_overview=True,
+        ),
+    ],
+    "Can I trust my labellers?": [
+        Panel(
+            "Noise",
+            "The estimated share of labellers' answers that are wrong.",
+            SHARE,
+            {"noise": _stored("noise_ratio")},
+            in_overview=True,
+            when_empty="No estimate yet",
+        ),
+        Panel(
+            "Reliability",
+            "The estimated share of each labeller's answers that are right.",
+            SHARE,
+            {"{{labeller}}": _stored("labeller_reliability_ratio", "labeller")},
+            when_empty="No estimate yet",
+        ),
+        Panel(
+            "Suspects",
+            "Answers that still stand and are probably wrong.",
+            COUNT,
+            {"suspects": _stored("suspects")},
+        ),
+        Panel(
+            "Overturned by the expert",
+            "The share of reviews that changed the label. Reviews go to doubtful labels, so high is good.",
+            SHARE,
+            {"overturned": f"{_stored('overturned_labels')} / ({_stored('relabels_total')} > 0)"},
+            in_overview=True,
+            when_empty="No review is answered yet",
+        ),
+    ],
+    "Is the stream changing?": [
+        Panel(
+            "Drift",
+            "From 0, no drift, to 100%, an outdated model.",
+            SHARE,
+            {"drift": _stored("drift_ratio")},
+            in_overview=True,
+        ),
+        Panel(
+            "Class mix",
+            f"The share of the last five minutes' predictions, for the {LARGEST_CLASSES} largest classes.",
+            SHARE,
+            {"{{class}}": _class_mix()},
+            stacked=True,
+        ),
+        Panel(
+            "Confidence",
+            "How sure the model is of its predictions. A fall often comes before a fall in accuracy.",
+            SHARE,
+            {
+                "median": _quantile(0.5, "confidence_ratio"),
+                "lowest tenth": _quantile(0.1, "confidence_ratio"),
+            },
+            in_overview=True,
+        ),
+    ],
+    "Is it healthy?": [
+        Panel(
+            "Rate",
+            "Events scored each second, by all replicas together.",
+            PER_SECOND,
+            {"events": _shared(_rate("events_total"))},
+            in_overview=True,
+        ),
+        Panel(
+            "Lag",
+            "Records of the events topic that are not yet read.",
+            COUNT,
+            {"lag": _summed(_shared(_series("lag_records"), "partition"))},
+            in_overview=True,
+        ),
+        Panel(
+            "Latency",
+            "From a record's timestamp to its acknowledged prediction.",
+            SECONDS,
+            {"median": _quantile(0.5, "latency_seconds"), "99%": _quantile(0.99, "latency_seconds")},
+        ),
+        Panel(
+            "Rejects",
+            "Events and records that could not be scored. The task's rejected topic has the reasons.",
+            PER_SECOND,
+            {"rejected": _shared(_rate("rejected_total"))},
+        ),
+        Panel(
+            "Open questions",
+            "Questions that wait for an answer.",
+            COUNT,
+            {"{{role}}": _stored("open_questions", "role")},
+        ),
+        Panel(
+            "Model age",
+            "The age of the oldest model that a replica is using. It grows while there is nothing to learn.",
+            SECONDS,
+            {"age": f"time() - min by (task) ({_series('model_timestamp_seconds')})"},
+        ),
+        Panel(
+            "Healthy processes",
+            "Replicas of each service that are making progress.",
+            COUNT,
+            {"{{service}}": _summed(_series("healthy"), "service")},
+            stacked=True,
+        ),
+        Panel(
+            "Alerts",
+            "Alerts that are firing. docs/monitoring.md says what to do about each.",
+            COUNT,
+            {
+                "{{alertname}}": 'count by (task, alertname) (ALERTS{task=~"$task", alertstate="firing"}) '
+                f'or on (task) label_replace(0 * {_stored("healthy")}, "alertname", "none", "", "")'
+            },
+            in_overview=True,
+        ),
+    ],
+}

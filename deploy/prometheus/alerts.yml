@@ -1,0 +1,88 @@
+# Every replica reports the store's figures, so those take max. Only a replica's own figures are summed.
+groups:
+  - name: labelsieve
+    rules:
+      - alert: LearnerStalled
+        # No replica is left, or one makes no progress, or the trainer has stopped reporting.
+        expr: |
+          (
+            group by (task) (last_over_time(labelsieve_healthy[1d]))
+              unless group by (task) (labelsieve_healthy{service="learner"})
+          )
+          or min by (task) (labelsieve_healthy{service="learner"}) == 0
+          or time() - max by (task) (labelsieve_report_timestamp_seconds) > 300
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The learner of {{ $labels.task }} is down or makes no progress.
+          runbook: docs/monitoring.md#learnerstalled
+
+      - record: task:labelsieve_lag_records:sum
+        # In a rebalance, two replicas can briefly report the same partition.
+        expr: sum by (task) (max by (task, partition) (labelsieve_lag_records))
+
+      - alert: LagGrowing
+        expr: task:labelsieve_lag_records:sum > 1000 and deriv(task:labelsieve_lag_records:sum[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.task }} is {{ $value | humanize }} records behind, and falling further."
+          runbook: docs/monitoring.md#laggrowing
+
+      - alert: BudgetSpent
+        # A total of 0 turns a role off on purpose.
+        expr: max by (task, role) (labelsieve_budget_left) == 0 and max by (task, role) (labelsieve_queries_total) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.task }} has spent its whole {{ $labels.role }} budget."
+          runbook: docs/monitoring.md#budgetspent
+
+      - alert: QuestionsUnanswered
+        # The windows carry the wait across a learner's restart.
+        expr: |
+          max by (task, role) (
+            max_over_time(labelsieve_open_questions[5m]) + max_over_time(labelsieve_role_silent[5m])
+          ) > 0
+          unless max by (task, role) (increase(labelsieve_answers_total[5m])) > 0
+        for: 4h
+        labels: { severity: warning }
+        annotations:
+          summary: No {{ $labels.role }} has answered for {{ $labels.task }} in 4 hours.
+          runbook: docs/monitoring.md#questionsunanswered
+
+      - alert: AccuracyFalling
+        # Audits are few, so they count only once today's interval lies wholly below an earlier one.
+        expr: |
+          max by (task) (labelsieve_held_out_accuracy_ratio)
+            < max by (task) (max_over_time(labelsieve_held_out_accuracy_ratio[1d])) - 0.05
+          or max by (task) (labelsieve_audited_accuracy_ratio{bound="high"})
+            < max by (task) (max_over_time(labelsieve_audited_accuracy_ratio{bound="low"}[7d]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The accuracy of {{ $labels.task }} has fallen to {{ $value | humanizePercentage }} or less.
+          runbook: docs/monitoring.md#accuracyfalling
+
+      - alert: LabellerUnreliable
+        # Someone who has left stays unreliable for ever, so only those still answering count.
+        expr: |
+          max by (task, labeller) (labelsieve_labeller_reliability_ratio) < 0.6
+          and max by (task, labeller) (labelsieve_labeller_answers_total) >= 30
+          and max by (task, labeller) (increase(labelsieve_labeller_answers_total[1d])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: About {{ $value | humanizePercentage }} of {{ $labels.labeller }}'s answers for {{ $labels.task }} are right.
+          runbook: docs/monitoring.md#labellerunreliable
+
+      - alert: RejectsSurging
+        expr: |
+          max by (task) (rate(labelsieve_rejected_total[5m]))
+            / max by (task) (rate(labelsieve_rejected_total[5m]) + rate(labelsieve_events_total[5m])) > 0.05
+          and max by (task) (increase(labelsieve_rejected_total[5m])) >= 10
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.task }} rejects {{ $value | humanizePercentage }} of what it reads."
+          runbook: docs/monitoring.md#rejectssurging
