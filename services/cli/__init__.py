@@ -7,6 +7,7 @@ import click
 from labelsieve.errors import LabelsieveError
 
 from .init import init
+from .reproduce import reproduce
 from .run import run
 from .serve import serve
 from .simulate import demo, simulate
@@ -40,5 +41,5 @@ def main() -> None:
     """Classify a stream with few labels, and find the labels that are wrong."""
 
 
-for command in (demo, simulate, init, run, user, predict, status, export, rebuild, serve):
+for command in (demo, simulate, init, run, user, predict, status, export, rebuild, reproduce, serve):
     main.add_command(command)

@@ -1,0 +1,68 @@
+"""The paper's conclusions, each checked against our runs by pairing their seeds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labelsieve.evaluation.charts import markdown_table
+from labelsieve.evaluation.reproduce.published import DOCUMENTS, HYBRID, TABLE_2
+from labelsieve.evaluation.reproduce.study import Study, Trial
+
+STANDARD_ERRORS = 2
+NEAR = 1.0
+"""In points of accuracy."""
+_BETTER = {
+    "Weighting beats discarding": ("weight", "discard"),
+    "So it does in the hybrids": (HYBRID, "discard-relabel"),
+    "20 expert labels improve on weighting": (HYBRID, "weight"),
+    "Full relabelling beats the hybrid": ("relabel", HYBRID),
+}
+
+
+def verdict(differences: ArrayLike) -> str:
+    """Whether these paired differences are clearly above zero.
+
+    >>> verdict([1.0, 1.2]), verdict([-1.0, -1.2]), verdict([2.0, -1.0])
+    ('yes (+1.1)', '**no** (-1.1)', 'unclear (+0.5)')
+    """
+    values = np.asarray(differences)
+    mean = values.mean()
+    clear = len(values) > 1 and abs(mean) > STANDARD_ERRORS * values.std(ddof=1) / np.sqrt(len(values))
+    return f"{_holds(mean > 0) if clear else 'unclear'} ({mean:+.1f})"
+
+
+def claims_table(studies: Sequence[Study]) -> str:
+    """The first study is the one that was run in detail."""
+    columns = [_claims(study, in_detail=study is studies[0]) for study in studies]
+    rows = [[claim, *(column.get(claim, "") for column in columns)] for claim in columns[0]]
+    return markdown_table(["The paper finds", *(study.name for study in studies)], rows)
+
+
+def _claims(study: Study, *, in_detail: bool) -> dict[str, str]:
+    def accuracy_gain(better: Trial, worse: Trial) -> ArrayLike:
+        return np.array(study.endings(better))[:, 0] - np.array(study.endings(worse))[:, 0]
+
+    claims = {}
+    if in_detail:
+        noisy, clean = Trial("trust"), Trial("trust", 0.0)
+        more = np.array(study.endings(noisy))[:, 1] - np.array(study.endings(clean))[:, 1]
+        claims["Noise lowers accuracy"] = verdict(accuracy_gain(clean, noisy))
+        claims["Noise raises the number of labels asked for"] = verdict(more)
+        claims["Learning the model's own label is worse than the noise"] = verdict(
+            accuracy_gain(noisy, Trial("self-label"))
+        )
+    precision = {measure: np.array(study.errors(measure))[:, 2] for measure in ("D", "E")}
+    claims["D ranks wrong labels better than entropy"] = verdict(precision["D"] - precision["E"])
+    for claim, (better, worse) in _BETTER.items():
+        claims[claim] = verdict(accuracy_gain(Trial(better), Trial(worse)))
+    gap = float(np.mean(accuracy_gain(Trial(HYBRID), Trial("relabel"))))
+    claims["The hybrid ends within a point of full relabelling"] = f"{_holds(gap > -NEAR)} ({gap:+.1f})"
+    ours = float(np.mean([ending.accuracy for ending in study.endings(Trial(HYBRID))]))
+    gap = ours - TABLE_2[study.name][HYBRID].accuracy
+    level = "other data" if study.name == DOCUMENTS else f"{_holds(abs(gap) < NEAR)} ({gap:+.1f})"
+    return claims | {"The hybrid's accuracy, to within a point": level}
+
+
+def _holds(holds: bool) -> str:
+    return "yes" if holds else "**no**"

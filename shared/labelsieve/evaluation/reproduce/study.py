@@ -1,0 +1,171 @@
+"""The runs behind the paper's tables and figures, on one dataset. Each is made once and kept."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from labelsieve.errors import InputError
+from labelsieve.evaluation.datasets import load_dataset
+from labelsieve.evaluation.reproduce import ranking
+from labelsieve.evaluation.reproduce.cells import Cells
+from labelsieve.evaluation.reproduce.published import (
+    DOCUMENTS,
+    EXPERT_BUDGET,
+    HYBRID,
+    NOISE,
+    STRATEGIES,
+    TABLE_2,
+    Ending,
+    Errors,
+)
+from labelsieve.evaluation.simulate import Point, simulate, spread
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.labelled import Labelled
+from labelsieve.task import Input, Task
+
+SIEVE = "sieve"
+STEPS = {"optdigits": 20, "pendigits": 32, "letter": 64, DOCUMENTS: 64}
+"""Events between refits of the SVM. A scorer offers at least 64 at a time, so none is passed over."""
+QUICK_SETS = ("optdigits", "pendigits")
+NOISE_LEVELS = (0.0, 0.1, 0.2, NOISE)
+EXPERT_BUDGETS = (0, 10, EXPERT_BUDGET, 50, 100)
+CURVE_POINTS = 10
+POSTS = (2000, 1000)
+"""For training and for testing."""
+POST_CHARACTERS = 1000
+CALIBRATION_SEED = 1000
+CALIBRATION_ROUNDS = 7
+CLOSE_ENOUGH = 0.05
+CALIBRATION_CAP = 1.2
+"""A trial stops asking at this multiple of the wanted labels, as its δ is then known to be too low."""
+
+Curve = list[Point]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    learner: str
+    description: str
+    run: Callable[[], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A strategy of the `paper` learner, or `sieve`."""
+
+    strategy: str
+    noise: float = NOISE
+    expert_budget: int = EXPERT_BUDGET
+
+    @property
+    def learner(self) -> str:
+        return SIEVE if self.strategy == SIEVE else "paper"
+
+
+def with_expert_budget(strategy: str, budget: int) -> Trial:
+    """With no expert, the hybrid is plain weighting."""
+    return Trial("weight") if (strategy, budget) == (HYBRID, 0) else Trial(strategy, expert_budget=budget)
+
+
+class Study:
+    def __init__(self, name: str, seeds: int, cells: Cells) -> None:
+        self.name = name
+        self.seeds = range(seeds if name in QUICK_SETS else math.ceil(seeds / 2))
+        self.labels = TABLE_2[name][HYBRID].labels
+        self._cells = cells
+        dataset = load_dataset(name)
+        if dataset.test is None:
+            raise InputError(f"{name} has no test split: its folder needs {name}-train and {name}-test")
+        self.train, self.test = dataset.train, dataset.test
+        if name == DOCUMENTS:
+            self.train, self.test = map(_some_posts, (dataset.train, dataset.test), POSTS)
+
+    def jobs(self, *, in_detail: bool) -> Iterator[Job]:
+        """Every run that the page will want. Figures 1 and 4 show one dataset in detail."""
+        trials = [Trial(strategy) for strategy in (*STRATEGIES, SIEVE)]
+        if in_detail:
+            trials += [Trial("self-label"), *(Trial("trust", noise) for noise in NOISE_LEVELS)]
+        if self.name in QUICK_SETS:
+            trials += [with_expert_budget(s, budget) for s in (HYBRID, SIEVE) for budget in EXPERT_BUDGETS]
+        yield Job("paper", f"{self.name}: choosing δ", lambda: self.delta)
+        for seed in self.seeds:
+            yield Job("paper", f"{self.name}: Table 1", partial(self.corruption, seed))
+            yield Job(SIEVE, f"{self.name}: Table 1", partial(self._scores, SIEVE, seed))
+            for trial in dict.fromkeys(trials):
+                yield Job(trial.learner, f"{self.name}: {trial.strategy}", partial(self._curve, trial, seed))
+
+    @cached_property
+    def delta(self) -> float:
+        """The δ at which the hybrid asks about as often as in the paper. No test row is read."""
+        low, high = 0.0, 1.0
+        for _ in range(CALIBRATION_ROUNDS):
+            delta = round((low + high) / 2, 3)
+            asked = self._cells.get("paper", (self.name, "δ", delta), int, partial(self._asked, delta))
+            if abs(asked / self.labels - 1) < CLOSE_ENOUGH:
+                break
+            low, high = (delta, high) if asked > self.labels else (low, delta)
+        return delta
+
+    def curves(self, trial: Trial) -> list[Curve]:
+        return [self._curve(trial, seed) for seed in self.seeds]
+
+    def endings(self, trial: Trial) -> list[Ending]:
+        ends = [curve[-1] for curve in self.curves(trial)]
+        return [Ending(percent(end), end.labels, end.expert_labels) for end in ends]
+
+    def corruption(self, seed: int) -> ranking.Corruption:
+        compute = partial(ranking.corrupt_and_score, self.train, seed)
+        return self._cells.get("paper", (self.name, "ranking", seed), ranking.Corruption, compute)
+
+    def errors(self, measure: str) -> list[Errors]:
+        return [ranking.errors(self._scores(measure, s), self.corruption(s).wrong) for s in self.seeds]
+
+    def _scores(self, measure: str, seed: int) -> list[float]:
+        corruption = self.corruption(seed)
+        if measure != SIEVE:
+            return corruption.scores[measure]
+        compute = partial(ranking.sieve_scores, self.train, seed, corruption.given)
+        return self._cells.get(SIEVE, (self.name, "ranking", seed, corruption.given), list[float], compute)
+
+    def _asked(self, delta: float) -> int:
+        options = {"name": "paper", "strategy": HYBRID, "delta": delta}
+        task = self._task(options, Trial(HYBRID), CALIBRATION_SEED, len(self.train))
+        labeller = structs.replace(task.budget.labeller, total=math.ceil(CALIBRATION_CAP * self.labels))
+        capped = structs.replace(task, budget=structs.replace(task.budget, labeller=labeller))
+        return simulate(capped, self.train, step=STEPS[self.name]).labels
+
+    def _curve(self, trial: Trial, seed: int) -> Curve:
+        options: dict[str, Any] = {"name": trial.learner}
+        labels, step = self.labels, None
+        if trial.learner != SIEVE:
+            options |= {"strategy": trial.strategy, "delta": self.delta}
+            labels, step = len(self.train), STEPS[self.name]
+
+        def run() -> Curve:
+            task = self._task(options, trial, seed, labels)
+            return simulate(task, self.train, self.test, step=step, curve_points=CURVE_POINTS).curve
+
+        return self._cells.get(trial.learner, (self.name, options, trial, seed), Curve, run)
+
+    def _task(self, options: dict[str, Any], trial: Trial, seed: int, labels: int) -> Task:
+        simulation = {"shuffle": True, "noise": trial.noise}
+        tables = {"learner": options, "simulation": simulation, "audit": {"share": 0}}
+        task = Task.from_dict({"name": "reproduction", "seed": seed, **tables})
+        reviews = len(self.train) if trial.strategy == "relabel" else trial.expert_budget
+        return spread(task, len(self.train), labels=labels, expert_labels=reviews)
+
+
+def percent(point: Point) -> float:
+    return 100 * (point.test_accuracy or 0.0)
+
+
+def _some_posts(posts: Labelled, count: int) -> Labelled:
+    """Fewer and shorter, as the SVM and its vocabulary are refitted again and again."""
+    posts = posts.take(np.random.default_rng(0).permutation(len(posts))[:count])
+    records = [{**record, "text": record["text"][:POST_CHARACTERS]} for record in posts.events.records]
+    return Labelled(Fields(Input()).batch(records, posts.events.ids), posts.labels, posts.answers)
