@@ -42,26 +42,33 @@ def _curves(curve: Sequence[Point]) -> str | None:
     """An SVG image in base 64, or None if nothing was ever predicted."""
     if all(point.stream_accuracy is None and point.test_accuracy is None for point in curve):
         return None
-    figure, (by_labels, by_events) = charts.panels(2, columns=2, size=(4.4, 2.9))
-    _draw(by_labels, [point.labels for point in curve], curve, "Labeller questions")
-    _draw(by_events, [point.events for point in curve], curve, "Events")
-    charts.shared_legend(figure, by_labels, columns=2)
+    figure, (accuracy, spending) = charts.panels(2, columns=2, size=(4.4, 2.9))
+    _draw_accuracy(accuracy, curve)
+    _draw_spending(spending, curve)
+    for panel in (accuracy, spending):
+        panel.set_xlim(0, max(panel.get_xlim()[1], 1))
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _draw(panel: Axes, counts: list[int], curve: Sequence[Point], counted: str) -> None:
-    for name, colour, accuracies in (
-        ("On the test set", charts.BLUE, [point.test_accuracy for point in curve]),
-        ("In the stream, so far", charts.ORANGE, [point.stream_accuracy for point in curve]),
+def _draw_accuracy(panel: Axes, curve: Sequence[Point]) -> None:
+    for name, colour, points in (
+        ("On the test set", charts.BLUE, [(point.labels, point.test_accuracy) for point in curve]),
+        ("In the stream, so far", charts.ORANGE, [(point.labels, point.stream_accuracy) for point in curve]),
     ):
-        known = [pair for pair in zip(counts, accuracies, strict=True) if pair[1] is not None]
-        if known:
+        if known := [point for point in points if point[1] is not None]:
             panel.plot(*zip(*known, strict=True), label=name, color=colour, marker="o", markersize=3)
     low, high = panel.get_ylim()
-    panel.set(xlabel=counted, ylabel="Accuracy", xlim=(0, max(*counts, 1) * 1.03))
-    panel.set_ylim(max(low, -0.002), min(high, 1.002))
-    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    panel.set(xlabel="Labeller questions", ylabel="Accuracy", ylim=(max(low, -0.002), min(high, 1.002)))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _draw_spending(panel: Axes, curve: Sequence[Point]) -> None:
+    events = [0, *(point.events for point in curve)]
+    panel.plot(events, [0, *(point.labels for point in curve)], label="Labeller", color=charts.GREY)
+    panel.plot(events, [0, *(point.expert_labels for point in curve)], label="Expert", color=charts.GREEN)
+    panel.set(xlabel="Events", ylabel="Questions asked", ylim=(0, None))
