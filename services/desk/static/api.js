@@ -24,9 +24,9 @@ export async function call(action, body) {
   } catch {
     throw new Failure("The desk does not answer.", true);
   }
-  // A reload leads to the sign-in page, or brings the token of a newer session.
-  if (response.status === 401) location.reload();
-  if (!response.ok) throw new Failure(result.error, response.status === 401 || response.status >= 500);
+  // A reload leads to the sign-in page, or brings the token of a newer session. The call never returns.
+  if (response.status === 401) return new Promise(() => location.reload());
+  if (!response.ok) throw new Failure(result.error, response.status >= 500);
   return result;
 }
 

@@ -90,7 +90,7 @@ export class Picker {
   }
 
   #option({ name, description }, index) {
-    const key = this.#keys ? [element("kbd", "", this.#keys[index])] : [];
+    const key = this.#keys && this.#keys[index] !== name.toLowerCase() ? [element("kbd", "", this.#keys[index])] : [];
     const option = element("div", "", ...key, element("span", "name", name), element("small", "", description));
     Object.assign(option, { id: `class-${index}`, title: description || name });
     option.setAttribute("role", "option");

@@ -6,7 +6,7 @@ import { Picker } from "./picker.js";
 
 const TICK_MS = 500;
 const MAX_UNSAVED = 10;
-const AUDIT = "That was an audit: an event drawn at random, to measure accuracy.";
+const AUDIT = "That one was an audit: an event drawn at random, to measure accuracy.";
 
 const byId = (id) => document.getElementById(id);
 const { queue } = byId("desk").dataset;
@@ -27,8 +27,8 @@ const picker = new Picker((label) => answer({ label }));
 const outbox = new Outbox({
   saved(sent, { purpose, reason }) {
     undoable.push(sent);
-    const review = reason ? `Why it was suspect: ${reason}` : "";
-    say(outbox.questions.length ? "Saving…" : `Saved: ${describe(sent)}`, purpose === "audit" ? AUDIT : review);
+    const why = purpose === "audit" ? AUDIT : reason && `Why that one was suspect: ${reason}`;
+    say(outbox.questions.length ? "Saving…" : `Saved: ${describe(sent)}`, why ?? "");
     drawState();
   },
   refused(sent, message) {
@@ -98,9 +98,11 @@ const next = (options) => call("next", { queue, besides: outbox.questions, ...op
 async function move(request) {
   if (moving || blocked()) return;
   [moving, question, notice] = [true, null, ""];
+  byId("desk").ariaBusy = true;
   await load(request);
   if (!question && view === "work") setView(null);
   moving = false;
+  byId("desk").ariaBusy = false;
 }
 
 function answer(choice) {
