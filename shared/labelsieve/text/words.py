@@ -27,7 +27,7 @@ _UNSPACED_RANGES = (
 )
 _BASE = 0x9E3779B97F4A7C15
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
-_ASCII = 128
+_BYTE_VALUES = 256
 
 
 @lru_cache(maxsize=1 << 15)
@@ -38,18 +38,19 @@ def _kind(code: int) -> int:
     return {"S": SYMBOL, "P": PUNCTUATION}.get(category, SPACE)
 
 
-_ASCII_KINDS = np.array([_kind(code) for code in range(_ASCII)], dtype=np.uint8)
+_BYTE_KINDS = bytes(map(_kind, range(_BYTE_VALUES)))
 
 
 def _kinds(codes: NDArray[np.uint32]) -> NDArray[np.uint8]:
-    kinds = _ASCII_KINDS.take(codes, mode="clip")
-    wide = np.flatnonzero(codes >= _ASCII)
+    # Translating bytes is several times faster than indexing. Wide characters are put right below.
+    kinds = np.frombuffer(bytearray(codes.astype(np.uint8)).translate(_BYTE_KINDS), dtype=np.uint8)
+    wide = np.flatnonzero(codes >= _BYTE_VALUES)
     if len(wide):
         distinct, which = np.unique(codes[wide], return_inverse=True)
         kinds[wide] = np.array([_kind(code) for code in distinct.tolist()], dtype=np.uint8)[which]
     # An apostrophe inside a word is part of it.
-    inner = (codes[1:-1] == ord("'")) & (kinds[:-2] == LETTER) & (kinds[2:] == LETTER)
-    kinds[1:-1][inner] = LETTER
+    marks = np.flatnonzero(codes == ord("'"))
+    kinds[marks[(kinds[marks - 1] == LETTER) & (kinds[marks + 1] == LETTER)]] = LETTER
     return kinds
 
 
@@ -62,9 +63,7 @@ def _powers() -> tuple[Hashes, Hashes]:
 
 
 def _normal(text: str, fold_case: bool) -> str:
-    text = text[:MAX_CHARACTERS]
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("’", "'")
+    text = unicodedata.normalize("NFKC", text).replace("’", "'")
     # Both steps can lengthen a text.
     return (text.casefold() if fold_case else text)[:MAX_CHARACTERS]
 
@@ -77,11 +76,18 @@ class Passage:
         self.text = f" {' '.join(texts)} "
         codes = np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
         self.kinds = _kinds(codes)
-        self.owners = np.repeat(np.arange(self.size), [len(text) + 1 for text in texts])
-        """Which text each character belongs to. A text owns the space before it."""
+        self.bounds = np.cumsum([0, *map(len, texts)]) + np.arange(self.size + 1)
+        """Where the space before each text stands, and then the last space."""
         up, self._down = _powers()
         self._sums = np.zeros(len(codes) + 1, dtype=np.uint64)
-        np.cumsum(np.where(self.kinds == SPACE, ord(" "), codes) * up[: len(codes)], out=self._sums[1:])
+        # In place, as allocating costs more than the sums. Tabs and line breaks hash as spaces.
+        terms = np.maximum(codes, ord(" "), out=self._sums[1:])
+        terms *= up[: len(codes)]
+        np.cumsum(terms, out=terms)
+
+    def owners(self) -> NDArray[np.int32]:
+        """Which text each character belongs to. A text owns the space before it."""
+        return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.bounds))
 
     def hashes(self, starts: Ints, stops: Ints) -> Hashes:
         """A hash of each span's characters, the same wherever they stand and in every process."""
@@ -113,8 +119,13 @@ def passages(texts: Sequence[str], *, fold_case: bool = True) -> Iterator[Passag
     chunk: list[str] = []
     length = 0
     for text in texts:
-        chunk.append(_normal(text, fold_case))
-        length += len(chunk[-1]) + 1
+        text = text[:MAX_CHARACTERS]
+        if not text.isascii():
+            text = _normal(text, fold_case)
+        elif fold_case:
+            text = text.lower()
+        chunk.append(text)
+        length += len(text) + 1
         if length >= CHUNK_CHARACTERS:
             yield Passage(chunk)
             chunk, length = [], 0

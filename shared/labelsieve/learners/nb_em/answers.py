@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 
 from labelsieve.batch import Floats, Ints
 from labelsieve.learners.base import Vote
-from labelsieve.learners.nb_em.counts import on_grid, softmax
+from labelsieve.learners.nb_em.counts import on_grid, row_maxima, softmax
 
 PRIOR_NOISE = 0.15
 PRIOR_ANSWERS = 10
@@ -164,7 +164,7 @@ class Calibration:
 
 def calibrate(scores: Floats, log_priors: Floats, likelihood: Floats, usable: Floats) -> Calibration:
     """Find the factor on the scores that makes the answers most likely. `usable` is 1 for rows that count."""
-    scores = scores - scores.max(axis=1, keepdims=True)
+    scores = scores - row_maxima(scores)[:, None]
     unit = _PRIOR_SPREAD / max(float(np.sqrt(scores.var(axis=1).mean())), _MIN_SPREAD)
     priors = np.broadcast_to(np.exp(log_priors), scores.shape)
     joint = priors * likelihood

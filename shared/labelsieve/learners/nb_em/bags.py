@@ -51,7 +51,7 @@ def read(texts: Sequence[str], reading: Reading) -> Bags:
     sizes: list[int] = []
     for passage in passages(texts, fold_case=reading.fold_case):
         starts, stops = passage.words(punctuation=reading.punctuation)
-        owned = passage.owners[starts] << WORD_BITS | _word_ids(passage, starts, stops)
+        owned = passage.owners()[starts].astype(np.int64) << WORD_BITS | _word_ids(passage, starts, stops)
         cells, repeats = np.unique(owned, return_counts=True)
         words.append(cells & ((1 << WORD_BITS) - 1))
         counts.append(repeats)

@@ -8,7 +8,7 @@ import numpy as np
 from labelsieve.batch import Batch, Floats
 from labelsieve.learners.base import Arrays, Model
 from labelsieve.learners.nb_em.bags import Bags, Reading, read
-from labelsieve.learners.nb_em.counts import softmax, unit_rows
+from labelsieve.learners.nb_em.counts import row_maxima, softmax, unit_rows
 from labelsieve.learners.nb_em.vocabulary import Vocabulary
 
 
@@ -33,7 +33,10 @@ class NaiveBayesModel(Model):
 
     def beliefs(self, bags: Bags) -> Floats:
         rows = self.vocabulary.rows(bags)
-        return softmax(unit_rows(rows, rows.data) @ self.table * self.sharpness + self.log_prior)
+        logits = unit_rows(rows, rows.data) @ self.table
+        logits *= self.sharpness
+        logits += self.log_prior
+        return softmax(logits)
 
     def _read(self, events: Batch) -> Bags:
         return read(events.texts or [""] * len(events), self.vocabulary.reading)
@@ -62,5 +65,5 @@ def worth(probabilities: Floats, bags: Bags) -> Floats:
     rows, first = np.arange(len(probabilities)), probabilities.argmax(axis=1)
     rest = probabilities.copy()
     rest[rows, first] = 0
-    margins: Floats = probabilities[rows, first] - rest.max(axis=1)
+    margins: Floats = probabilities[rows, first] - row_maxima(rest)
     return np.where(bags.sizes > 0, 1 - margins, 0)
