@@ -14,7 +14,17 @@ from .simulate import demo, simulate
 from .state import export, predict, rebuild, status
 from .users import user
 
-_SERVICE_LIBRARIES = {"aiokafka", "faust", "kafka", "mode", "prometheus_client", "redis", "uvloop"}
+_SERVICE_LIBRARIES = {
+    "aiokafka",
+    "confluent_kafka",
+    "fastavro",
+    "faust",
+    "kafka",
+    "mode",
+    "prometheus_client",
+    "redis",
+    "uvloop",
+}
 
 
 class _Commands(click.Group):

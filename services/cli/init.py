@@ -1,5 +1,6 @@
 """`labelsieve init`."""
 
+import logging
 import tomllib
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def _sample_file(file: Path) -> tuple[list[Record], list[str | None]]:
     """The first rows, and the first of each further class, as the file may be sorted by class."""
     records: list[Record] = []
     labels: list[str | None] = []
+    # Its warning about columns of sentences says to write a task file, which is what is happening.
+    logging.getLogger(read_file.__module__).setLevel(logging.ERROR)
     seen: set[str | None] = set()
     for chunk in read_file(file, Fields(Input())):
         for row, label in enumerate(chunk.labels):

@@ -1,5 +1,6 @@
 """The classes of a task, and how a typed label is matched to one."""
 
+import unicodedata
 from collections.abc import Iterable
 
 from labelsieve.errors import InputError
@@ -8,8 +9,8 @@ MAX_CLASSES = 1000
 
 
 def tidy(label: str | int) -> str:
-    """A label without stray spaces."""
-    return " ".join(str(label).split())
+    """A label without stray spaces, and with one encoding for each accented letter."""
+    return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
 
 class Classes:

@@ -11,8 +11,10 @@ from labelsieve.errors import TaskError
 
 Table = TypeVar("Table", bound=msgspec.Struct)
 
-_SECONDS = {"s": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-_SECONDS |= {"d": 86400, "day": 86400, "week": 604800}
+_WORDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_SECONDS = {name: length for word, length in _WORDS.items() for name in (word, f"{word}s", word[0])} | {
+    "min": 60
+}
 
 
 def parse_table(values: Mapping[str, Any], kind: type[Table], path: str = "") -> Table:
@@ -48,7 +50,7 @@ def _parse_value(value: Any, kind: Any, path: str) -> Any:
 
 def seconds(duration: str) -> float:
     """The length of a duration such as "90s", "15 minutes", "2h" or "day"."""
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)?\s*([a-z]+?)s?\s*", duration.lower())
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)?\s*([a-z]+)\s*", duration.lower())
     if not match or match[2] not in _SECONDS or float(match[1] or 1) == 0:
         raise ValueError(f'{duration!r} is not a duration; write it like "90s", "15m", "2h" or "7d"')
     return float(match[1] or 1) * _SECONDS[match[2]]

@@ -47,6 +47,16 @@ def make_classifier(name: str, parameters: Mapping[str, Any], seed: int) -> Any:
     return classifier
 
 
+def check_classifier(name: str, parameters: Mapping[str, Any]) -> None:
+    """scikit-learn checks parameters only when it fits, which must not first happen in mid-stream."""
+    labels = np.arange(2 * _ENOUGH_ROWS) % 2
+    try:
+        make_classifier(name, parameters, 0).fit(np.random.default_rng(0).random((len(labels), 2)), labels)
+    except ValueError as error:
+        if isinstance(error, TypeError):  # A wrong parameter raises an error that is both.
+            raise TaskError(f"learner.parameters: {error}") from None
+
+
 def fit(
     classifier: Any, rows: Matrix, labels: Ints, weights: Floats, seed: int
 ) -> Callable[[Matrix], Floats]:
@@ -63,7 +73,7 @@ def fit(
             return lambda events: _couple(classifier.decision_function(events), len(present))
         classifier.predict_proba(rows[:1])
     except (ValueError, TypeError) as error:
-        if type(error).__name__ == "InvalidParameterError" or len(labels) > _ENOUGH_ROWS * len(present):
+        if isinstance(error, TypeError) or len(labels) > _ENOUGH_ROWS * len(present):
             raise TaskError(f"learner.classifier: {error}") from None
         return lambda events: np.tile(counts / counts.sum(), (events.shape[0], 1))
     return lambda events: np.nan_to_num(classifier.predict_proba(events), nan=1 / len(present))

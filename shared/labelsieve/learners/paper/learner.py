@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from labelsieve.batch import Batch, join
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Plan, Verdict
-from labelsieve.learners.paper.classifiers import SVM, make_classifier
+from labelsieve.learners.paper.classifiers import SVM, check_classifier
 from labelsieve.learners.paper.measures import Disagreement, Measure
 from labelsieve.learners.paper.model import PaperModel
 
@@ -49,7 +49,7 @@ class PaperLearner(Learner):
         self._options = options
         self._rng = rng
         self._seed = int(rng.integers(2**31))
-        make_classifier(options.classifier, options.parameters, self._seed)
+        check_classifier(options.classifier, options.parameters)
         self._classes: tuple[str, ...] = ()
         self._cases: dict[str, Case] = {}
         self._judgements: dict[str, _Judgement] = {}
@@ -168,8 +168,8 @@ class PaperLearner(Learner):
         }
         if options.strategy == "relabel":
             return list(value)
-        bar = -1.0 if options.t_i is None else options.t_i * self._top_informativeness
-        return sorted((key for key in value if value[key] > bar), key=lambda key: -value[key])
+        bar = 0.0 if options.t_i is None else options.t_i * self._top_informativeness
+        return sorted((key for key in value if value[key] >= bar), key=lambda key: -value[key])
 
     def _fit(self) -> PaperModel:
         return PaperModel(

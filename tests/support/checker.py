@@ -1,0 +1,173 @@
+"""The promises, checked by comparing the input, the output topics and the ledger."""
+
+import json
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import pairwise
+
+from labelsieve.loop.history import History
+from labelsieve.messages import ROLES, Answer, Question
+from labelsieve.settings import count_per_period
+from labelsieve.stores.models import load_model
+from tests.support.topics import read_topic, read_values
+from tests.support.waiting import PATIENCE_SECONDS
+
+
+def settled_violations(rig, timeout=PATIENCE_SECONDS):
+    """Stop the load, and return what is still wrong once the services have had time to finish."""
+    rig.producer.stop()
+    deadline = time.monotonic() + timeout
+    while True:
+        length = rig.store.length()
+        found = violations(rig)
+        if (not found and rig.store.length() == length) or time.monotonic() > deadline:
+            return found
+        time.sleep(1)
+
+
+def violations(rig):
+    """Each broken promise, with a few instances."""
+    ledger = [entry for page in rig.store.pages() for entry in page]
+    sent = _well_formed(rig, "questions", "role") + _well_formed(rig, "reviews", "role")
+    sent = list({question["id"]: question for question in sent}.values())
+    found = {
+        **_events(rig),
+        **_questions(ledger, sent),
+        **_answers(rig, ledger, sent),
+        **_budgets(rig, sent),
+        **_model(rig, ledger),
+        **_counters_and_labels(rig, ledger),
+    }
+    return {promise: sorted(map(str, cases))[:3] for promise, cases in found.items() if cases}
+
+
+def _well_formed(rig, topic, field):
+    values = []
+    for record in read_topic(rig.kafka.bootstrap, rig.topic(topic)):
+        with suppress(ValueError, TypeError, RecursionError):
+            value = json.loads(record.value)
+            if isinstance(value, dict) and field in value:
+                values.append(value)
+    return values
+
+
+def _events(rig):
+    bootstrap, topic = rig.kafka.bootstrap, rig.topic("events")
+    events = {
+        (record.partition, record.offset)
+        for record in read_topic(bootstrap, topic)
+        if record.value is not None
+    }
+    places = [prediction["position"] for prediction in read_values(bootstrap, rig.topic("predictions"))]
+    places += [
+        rejection
+        for rejection in read_values(bootstrap, rig.topic("rejected"))
+        if rejection["topic"] == topic
+    ]
+    return {
+        "an event has no prediction or rejection": events
+        - {(at["partition"], at["offset"]) for at in places},
+        "more events were counted than exist": [len(events)] if rig.total("events") > len(events) else [],
+    }
+
+
+def _questions(ledger, sent):
+    charged = Counter(entry.id for entry in ledger if isinstance(entry, Question))
+    on_topics = {question["id"] for question in sent}
+    return {
+        "a charged question was not sent": charged.keys() - on_topics,
+        "a sent question was not charged": on_topics - charged.keys(),
+        "a question was charged twice": [name for name, times in charged.items() if times > 1],
+    }
+
+
+def _answers(rig, ledger, sent):
+    asked = {question["id"] for question in sent}
+    given = {
+        (answer["question"], answer["labeller"], answer["id"])
+        for answer in _well_formed(rig, "answers", "labeller")
+        if answer.get("question") in asked
+    }
+    kept = Counter(
+        (entry.question, entry.labeller, entry.id) for entry in ledger if isinstance(entry, Answer)
+    )
+    return {
+        "an acknowledged answer is not in the ledger": given - kept.keys(),
+        "an answer is in the ledger twice": [answer for answer, times in kept.items() if times > 1],
+    }
+
+
+def _budgets(rig, sent):
+    overspent = []
+    events = len(read_topic(rig.kafka.bootstrap, rig.topic("events")))
+    for role in ROLES:
+        budget = rig.task.budget.of(role)
+        times = sorted(question["asked_at"] for question in sent if question["role"] == role)
+        if budget.total is not None and len(times) > budget.total:
+            overspent.append(f"{role}'s total")
+        if budget.share is not None and len(times) > budget.share * events + 1e-6:
+            overspent.append(f"{role}'s share")
+        if budget.rate:
+            count, period = count_per_period(budget.rate)
+            overspent += [
+                f"{role}'s rate" for a, b in zip(times, times[count:], strict=False) if b - a < period - 1e-3
+            ]
+    return {"a budget is overspent": overspent}
+
+
+def _histories(ledger):
+    by_key = {}
+    for entry in ledger:
+        by_key.setdefault(entry.key, []).append(entry)
+    return [History(key, entries) for key, entries in by_key.items()]
+
+
+def _best_given(history):
+    trusted, said = history.trusted(), history.said_by("labeller")
+    return trusted[0] if trusted else said[-1].label if said else None
+
+
+def _model(rig, ledger):
+    versions = [version for _, version in sorted(rig.versions)]
+    release, report = load_model(rig.store), rig.status().report
+    last_answer = max(
+        (number for number, entry in enumerate(ledger, 1) if isinstance(entry, Answer)), default=0
+    )
+    current = (
+        release and report and report.model_version == release.version and report.model_entry >= last_answer
+    )
+    missing = [] if current else ["the stored model is behind the ledger"]
+    if release and rig.task.learner.get("strategy") == "trust":
+        settings, arrays = release.model.dump()
+        rows = set(zip(map(tuple, arrays["numbers"].tolist()), settings["labels"], strict=True))
+        wanted = {(tuple(h.event.data["x"]), label) for h in _histories(ledger) if (label := _best_given(h))}
+        missing += rows ^ wanted
+    return {
+        "an answer is not in the model": missing,
+        "a model version fell": [pair for pair in pairwise(versions) if pair[0] > pair[1]],
+    }
+
+
+def _counters_and_labels(rig, ledger):
+    histories, totals = _histories(ledger), rig.status().totals
+    roles = {entry.id: entry.role for entry in ledger if isinstance(entry, Question)}
+    answers = Counter(roles[entry.question] for entry in ledger if isinstance(entry, Answer))
+    counted = (
+        totals.questions("labeller"),
+        totals.questions("expert"),
+        totals.labeller_answers,
+        totals.expert_answers,
+    )
+    recounted = (*(Counter(roles.values())[role] for role in ROLES), *(answers[role] for role in ROLES))
+    labels = {}
+    for label in sorted(
+        read_values(rig.kafka.bootstrap, rig.topic("labels")), key=lambda label: label["entry"]
+    ):
+        labels[label["key"]] = max(labels.get(label["key"], 0), len(label["answers"]))
+    return {
+        "the counters differ from the ledger": [] if counted == recounted else [(counted, recounted)],
+        "an answer is not on the labels topic": [
+            h.key for h in histories if labels.get(h.key, 0) < len(h.answers)
+        ],
+    }

@@ -1,0 +1,167 @@
+"""One task under load on real servers: a producer, two learner replicas, and the simulated labellers."""
+
+import json
+import sys
+import threading
+import uuid
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+
+from deploy.stack import Service
+from deploy.stack.web import http_get
+from labelsieve import Task
+from labelsieve.errors import StoreError
+from labelsieve.status import read_status
+from labelsieve.stores.redis import RedisStore
+from tests.support.waiting import until
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# The paper's learner stores its rows, so the checker can see each answer in the model itself.
+TRANSPARENT_LEARNER = 'name = "paper"\nstrategy = "trust"\nclassifier = "GaussianNB"'
+
+TASK = """
+name = "{name}"
+classes = ["a", "b", "c"]
+
+[learner]
+{learner}
+
+[budget.labeller]
+total = {labels}
+share = 0.05
+rate = "40/10s"
+open = 10
+expiry = "3s"
+
+[budget.expert]
+total = {labels}
+share = 0.01
+open = 5
+expiry = "3s"
+
+[simulation]
+data = "events.jsonl"
+rate = {rate}
+repeat = true
+labellers = 3
+delay = 0.2
+expert_delay = 0.2
+"""
+
+
+class Saboteur(Service):
+    """A service whose next start may have a fault built in."""
+
+    fault = None
+
+    def _prepare(self):
+        command, fault, self.fault = super()._prepare(), self.fault, None
+        return [sys.executable, "-m", "tests.support.sabotage", fault, *command[3:]] if fault else command
+
+    def problems(self):
+        """What /health says is wrong."""
+        with suppress(OSError, HTTPException):
+            return str(http_get(self.port, "/health")[1])
+        return ""
+
+
+def write_events(path, count):
+    rng = np.random.default_rng(0)
+    classes = rng.integers(3, size=count)
+    points = (rng.normal(size=(count, 4)) + 2 * np.eye(3, 4)[classes]).round(5)
+    rows = (
+        {"x": point, "label": "abc"[index]} for point, index in zip(points.tolist(), classes, strict=True)
+    )
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+class Rig:
+    def __init__(
+        self, folder, kafka, redis, *, labels=100_000, rate=100, events=10_000, learner=TRANSPARENT_LEARNER
+    ):
+        self.kafka, self.redis = kafka, redis
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        write_events(folder / "events.jsonl", events)
+        self.task_file = folder / "task.toml"
+        name = f"rig-{uuid.uuid4().hex[:8]}"
+        self.task_file.write_text(TASK.format(name=name, labels=labels, rate=rate, learner=learner))
+        self.task = Task.load(self.task_file)
+        self.store = RedisStore(redis.url, name)
+        self.learners = [self.service("learner", f"learner-{number}") for number in (1, 2)]
+        self.simulators = [self.service("labeller-sim"), self.service("expert-sim")]
+        self.producer = self.service("producer")
+        self.services = [*self.learners, *self.simulators, self.producer]
+        self.versions = set()
+        """The time and the model version of each report that was seen."""
+        self._stopped = threading.Event()
+
+    def service(self, kind, name=None):
+        env = {
+            "LABELSIEVE_KAFKA": self.kafka.bootstrap,
+            "LABELSIEVE_REDIS": self.redis.url,
+            "PYTHONPATH": str(ROOT),
+        }
+        return Saboteur(self.folder, name or kind, ["serve", kind, "--task", self.task_file], env)
+
+    def __enter__(self):
+        threading.Thread(target=self._watch_versions, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        for service in self.services:
+            service.kill()
+
+    def topic(self, name):
+        return f"{self.task.name}.{name}"
+
+    def start(self, *, wait=True):
+        """Start whatever is not running and, unless told otherwise, wait until the whole loop turns."""
+        for service in self.services:
+            if not service.running:
+                service.start(wait=False)
+        if wait:
+            self.wait_for_progress()
+
+    def status(self):
+        with suppress(StoreError):
+            return read_status(self.task, self.store)
+
+    def total(self, name):
+        """A counter, or 0 while Redis is away."""
+        return getattr(status.totals, name) if (status := self.status()) else 0
+
+    def wait_for_progress(self):
+        """Every service is healthy, and new events are scored and new answers learned."""
+        for service in self.services:
+            service.wait_ready()
+        before = until(self.status, "Redis").totals
+
+        def progressed():
+            for service in self.services:
+                assert service.running, service.log_text()
+            return (
+                self.total("events") > before.events
+                and self.total("labeller_answers") > before.labeller_answers
+            )
+
+        until(progressed, "new events and answers")
+
+    def trainer(self):
+        """The running replica that took over last."""
+
+        def took_over(learner):
+            lines = [line for line in learner.log_text().splitlines() if "took over as trainer" in line]
+            return json.loads(lines[-1])["time"] if lines else ""
+
+        return max((learner for learner in self.learners if learner.running), key=took_over)
+
+    def _watch_versions(self):
+        while not self._stopped.wait(0.25):
+            if (status := self.status()) and status.report and status.report.model_version:
+                self.versions.add((status.report.at, status.report.model_version))

@@ -1,0 +1,126 @@
+"""Runs labelsieve with one fault built in: python -m tests.support.sabotage FAULT serve ...
+
+A fault is a point of a commit order at which the process kills itself, or a safeguard that is taken out.
+"""
+
+import inspect
+import os
+import signal
+import sys
+from pkgutil import resolve_name
+
+TRAINING = "labelsieve_services.learner.training:Training"
+REIGN = "labelsieve_services.learner.reign:Reign"
+SCORING = "labelsieve_services.learner.scoring:Scoring"
+WRITER = "labelsieve.streaming.writer:Writer"
+READER = "labelsieve.streaming.reader:Reader"
+STORE = "labelsieve.stores.redis:RedisStore"
+
+
+def always(*_):
+    return True
+
+
+def sends_to(suffix):
+    return lambda _, topic, messages: topic.endswith(suffix) and bool(messages)
+
+
+def appends(kind):
+    return lambda _, entries, counts: any(type(entry).__name__ == kind for entry in entries)
+
+
+def puts(name):
+    return lambda _, values: name in values
+
+
+def commits(suffix):
+    return lambda reader, *_: reader.topic.endswith(suffix) and bool(reader.finished())
+
+
+# The method after which the process dies, and the calls that count.
+SCORER_POINTS = {
+    "scored": (SCORING, "_predict", always),
+    "predictions-sent": (WRITER, "send", sends_to(".predictions")),
+    "events-counted": (STORE, "count", always),
+    "events-committed": (READER, "commit", commits(".events")),
+}
+TRAINER_POINTS = {
+    "answers-recorded": (STORE, "append", appends("Answer")),
+    "answers-cursor-moved": (STORE, "put", puts("answers_read")),
+    "answers-committed": (READER, "commit", commits(".answers")),
+    "model-published": (STORE, "put", puts("model")),
+    "questions-charged": (STORE, "append", appends("Question")),
+    "questions-sent": (WRITER, "send", sends_to(".questions")),
+    "labels-sent": (WRITER, "send", sends_to(".labels")),
+    "outbox-cursor-moved": (STORE, "put", puts("sent_through")),
+    "taking-over": (STORE, "take_over", always),
+}
+SIMULATOR_POINTS = {
+    "answer-made": ("labelsieve.evaluation.labellers:Crowd", "answer", always),
+    "answer-sent": (WRITER, "send", sends_to(".answers")),
+    "question-committed": (READER, "commit", commits("s")),
+}
+KILL_POINTS = SCORER_POINTS | TRAINER_POINTS | SIMULATOR_POINTS
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_after(owner, name, counts):
+    original = getattr(resolve_name(owner), name)
+
+    def call(*arguments, **options):
+        fatal, result = counts(*arguments), original(*arguments, **options)
+        return die() if fatal else result
+
+    async def await_call(*arguments, **options):
+        fatal, result = counts(*arguments), await original(*arguments, **options)
+        return die() if fatal else result
+
+    setattr(resolve_name(owner), name, await_call if inspect.iscoroutinefunction(original) else call)
+
+
+def commit_before_predicting():
+    async def handle(self, records):
+        self.reader.finish(records)
+        if await self.reader.commit():
+            die()
+
+    resolve_name(SCORING).handle = handle
+
+
+def take_every_delivery():
+    resolve_name("labelsieve.loop.history:History").holds = lambda self, entry: False
+
+
+def skip_recovery():
+    async def restore_nothing(self, reign):
+        return set(), {}
+
+    resolve_name(TRAINING)._restore_questions = restore_nothing
+
+
+def move_cursor_before_sending():
+    outbox = resolve_name(REIGN).outbox
+
+    def outbox_marked_sent(self):
+        if (due := outbox(self)) and due.questions:
+            self.mark_sent(due)
+            die()
+        return due
+
+    resolve_name(REIGN).outbox = outbox_marked_sent
+
+
+WITHOUT_SAFEGUARD = {
+    remove.__name__: remove
+    for remove in (commit_before_predicting, take_every_delivery, skip_recovery, move_cursor_before_sending)
+}
+
+if __name__ == "__main__":
+    from labelsieve_services.cli import main
+
+    for fault in sys.argv[1].split(","):
+        die_after(*KILL_POINTS[fault]) if fault in KILL_POINTS else WITHOUT_SAFEGUARD[fault]()
+    main(sys.argv[2:])

@@ -1,0 +1,39 @@
+"""Reading and writing whole topics, with none of the product's own Kafka code."""
+
+import asyncio
+import json
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+
+def read_topic(bootstrap, topic, **options):
+    """Every record that is on the topic now."""
+
+    async def read():
+        records = []
+        async with AIOKafkaConsumer(
+            topic, bootstrap_servers=bootstrap, auto_offset_reset="earliest", fetch_max_wait_ms=20, **options
+        ) as consumer:
+            for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+                while await consumer.position(partition) < end:
+                    records += (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
+        return records
+
+    return asyncio.run(read())
+
+
+def read_values(bootstrap, topic, **options):
+    return [json.loads(record.value) for record in read_topic(bootstrap, topic, **options)]
+
+
+def write_topic(bootstrap, topic, values, *, key=None, headers=None, **options):
+    """Values that are neither bytes nor None go as JSON."""
+
+    async def write():
+        async with AIOKafkaProducer(
+            bootstrap_servers=bootstrap, acks="all", linger_ms=5, **options
+        ) as producer:
+            encoded = (v if v is None or isinstance(v, bytes) else json.dumps(v).encode() for v in values)
+            await asyncio.gather(*[await producer.send(topic, v, key=key, headers=headers) for v in encoded])
+
+    asyncio.run(write())

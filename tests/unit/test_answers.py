@@ -1,0 +1,167 @@
+"""Answers come late, out of order, twice or never."""
+
+from itertools import permutations
+
+import pytest
+
+from labelsieve import Answer, Event, Outcome
+from labelsieve.errors import InputError
+from tests.support.loops import Clock, answer_truly, blobs, make_loop, truth, with_examples
+
+EVENT = {"id": "e", "x": 10.0, "y": 0.0}
+
+
+def asked(loop=None):
+    loop = loop or make_loop()
+    loop.classify([EVENT])
+    (question,) = loop.ask()
+    return loop, question
+
+
+def best(loop):
+    return next(label for label in loop.labels() if label.event.id == "e")
+
+
+def test_an_answer_delivered_twice_counts_once():
+    loop, question = asked()
+    answer = Answer(question.id, "first", "b")
+    loop.receive([answer, answer])
+    loop.receive([answer])
+    assert loop.status().totals.labeller_answers == 1
+    assert len(best(loop).answers) == 1
+
+
+def test_a_late_answer_is_learned():
+    clock = Clock()
+    loop, question = asked(make_loop(clock=clock))
+    clock.now = question.expires_at + 1
+    loop.ask()
+    loop.answer(question, "b")
+    assert loop.predict([EVENT])[0].label == "b"
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_corrections_give_one_result_in_any_order(order):
+    loop, question = asked()
+    answers = [
+        Answer(question.id, "first", "a", id="1"),
+        Answer(question.id, "first", "c", id="2", supersedes="1"),
+        Answer(question.id, "first", "b", id="3", supersedes="2"),
+    ]
+    for index in order:
+        loop.receive([answers[index]])
+    assert (best(loop).label, loop.predict([EVENT])[0].label) == ("b", "b")
+
+
+def test_an_undo_takes_the_answer_out_of_the_model_and_opens_the_question():
+    loop, question = asked()
+    loop.receive([Answer(question.id, "first", "a", id="1")])
+    loop.receive([Answer(question.id, "first", None, id="2", supersedes="1", undo=True)])
+    assert loop.unanswered() == [question]
+    assert loop.classify([EVENT])[0].label is None
+
+
+def test_nobody_can_supersede_anothers_answer():
+    loop, question = asked()
+    loop.receive([Answer(question.id, "first", "a", id="1")])
+    loop.receive([Answer(question.id, "second", None, id="2", supersedes="1", undo=True)])
+    assert best(loop).label == "a"
+
+
+def test_the_expert_replaces_the_labeller_even_one_who_answers_later():
+    loop, question = asked(with_examples(make_loop(learner={"name": "paper"})))
+    loop.answer(question, "c")
+    (review,) = loop.ask()
+    loop.answer(review, "b")
+    loop.answer(question, "a", labeller="expert")
+    label, totals = best(loop), loop.status().totals
+    assert (label.label, label.source, label.confidence) == ("b", "expert", 1)
+    assert [answer["role"] for answer in label.answers] == ["labeller", "expert", "labeller"]
+    assert (totals.reviews_answered, totals.overturned) == (1, 1)
+
+
+def test_a_review_that_confirms_is_not_counted_as_overturned():
+    loop, question = asked(with_examples(make_loop(learner={"name": "paper"})))
+    loop.answer(question, "c")
+    loop.answer(loop.ask()[0], "c")
+    totals = loop.status().totals
+    assert (totals.reviews_answered, totals.overturned) == (1, 0)
+
+
+def test_labels_match_whatever_their_case_and_spaces():
+    loop, question = asked()
+    loop.answer(question, " B ")
+    assert best(loop).label == "b"
+
+
+def test_a_labellers_unknown_class_is_an_abstention_until_the_task_declares_it(tmp_path):
+    with make_loop(tmp_path) as loop:
+        loop.answer(asked(loop)[1], "d")
+        assert (best(loop).label, loop.status().report.classes) == (None, ("a", "b", "c"))
+    with make_loop(tmp_path, classes=["a", "b", "c", "d"]) as loop:
+        assert best(loop).label == "d"
+
+
+def test_none_of_these_goes_to_the_expert_who_can_add_a_class(tmp_path):
+    with make_loop(tmp_path) as loop:
+        question = asked(loop)[1]
+        loop.receive([Answer(question.id, "first", None, none_of_these=True)])
+        (review,) = loop.ask()
+        assert (review.role, review.event) == ("expert", question.event)
+        loop.answer(review, "New Class")
+    with make_loop(tmp_path) as loop:
+        assert loop.predict([EVENT])[0].label == "New Class"
+        assert loop.ask() == []
+
+
+def test_a_bad_reply_is_named_and_loses_no_good_one():
+    loop, question = asked()
+    with pytest.raises(InputError, match="never asked the question 'nope'"):
+        loop.receive([Answer("nope", "first", "a"), Answer(question.id, "first", "b")])
+    assert best(loop).label == "b"
+
+
+def test_an_outcome_overrules_and_is_no_audit():
+    loop, question = asked()
+    loop.answer(question, "a")
+    loop.add_outcome(question.event, "b")
+    status = loop.status()
+    assert (best(loop).label, best(loop).source, loop.predict([EVENT])[0].label) == ("b", "outcome", "b")
+    assert (status.totals.outcomes, status.report.audited.audits, status.totals.questions("expert")) == (
+        1,
+        0,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        (Outcome("z", Event("e", EVENT)), "'z' is not a class"),
+        (Outcome("a"), "needs its `event`"),
+        (Outcome("a", Event("e", {})), "no features"),
+    ],
+)
+def test_a_bad_outcome_is_named(outcome, message):
+    with pytest.raises(InputError, match=message):
+        make_loop().receive([outcome])
+
+
+def test_a_replayed_event_is_not_asked_again_but_new_content_under_its_id_is():
+    loop, question = asked()
+    loop.classify([EVENT, {**EVENT, "x": 0.0}])
+    assert [new.event.data["x"] for new in loop.ask()] == [0.0]
+    assert question.event.data == EVENT
+
+
+@pytest.mark.parametrize("learner", ["paper", "sieve"])
+def test_it_starts_from_nothing_and_gets_past_answers_of_one_class(learner):
+    loop = make_loop(learner={"name": learner}, budget={"labeller": {"share": 0.2}})
+    one_class = [record for record in blobs(150) if truth(record) == "a"]
+    assert {prediction.label for prediction in loop.classify(one_class)} == {None}
+    assert answer_truly(loop, loop.ask())
+    for seed in range(1, 12):
+        loop.classify(blobs(25, seed))
+        answer_truly(loop, loop.ask())
+    test = blobs(100, seed=50)
+    assert sum(p.label == truth(record) for p, record in zip(loop.predict(test), test, strict=True)) > 95

@@ -1,0 +1,110 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.loops import Clock, answer_truly, blobs, make_loop, truth, with_examples
+
+HOUR = 3600
+
+
+def labeller_loop(clock=None, state=None, **budget):
+    return make_loop(state, clock, budget={"labeller": budget})
+
+
+def ask_until_dry(loop):
+    asked = 0
+    while questions := answer_truly(loop, loop.ask()):
+        asked += len(questions)
+    return asked
+
+
+def test_a_total_is_a_cap_across_restarts(tmp_path):
+    for seed, expected in enumerate([7, 0]):
+        with labeller_loop(state=tmp_path, total=7) as loop:
+            loop.classify(blobs(50, seed))
+            assert ask_until_dry(loop) == expected
+
+
+def test_a_share_is_earned_by_events():
+    loop = labeller_loop(share=0.1)
+    loop.classify(blobs(9))
+    assert ask_until_dry(loop) == 0
+    loop.classify(blobs(21, seed=1))
+    assert ask_until_dry(loop) == 3
+
+
+def test_replayed_rows_earn_no_share():
+    loop = labeller_loop(share=0.1)
+    events = loop.fields.batch(blobs(50), [str(row) for row in range(50)])
+    for expected in (5, 0):
+        loop.step(events, "file", 0)
+        assert ask_until_dry(loop) == expected
+
+
+def test_a_rate_holds_in_every_window_and_across_restarts(tmp_path):
+    clock = Clock()
+    for seed, (wait, expected) in enumerate([(0, 5), (HOUR - 1, 0), (1, 5)]):
+        clock.now += wait
+        with labeller_loop(clock, tmp_path, rate="5/hour") as loop:
+            loop.classify(blobs(50, seed))
+            assert ask_until_dry(loop) == expected
+
+
+def test_a_role_with_no_limit_set_still_has_one():
+    assert make_loop().status().report.budgets["labeller"].available == 500
+
+
+def test_open_questions_are_limited_until_they_are_answered_or_expire():
+    clock = Clock()
+    loop = labeller_loop(clock, total=100, open=3, expiry="1h")
+    loop.classify(blobs(50))
+    first = loop.ask()
+    assert (len(first), loop.ask()) == (3, [])
+    answer_truly(loop, first[:1])
+    assert len(loop.ask()) == 1
+    clock.now += HOUR
+    assert len(loop.ask()) == 3
+    assert loop.status().totals.label_questions == 7, "nothing is refunded"
+
+
+def test_labellers_away_for_a_day_are_asked_no_more_until_one_answers(tmp_path):
+    clock, asked = Clock(), []
+    with labeller_loop(clock, tmp_path, total=1000, open=5, expiry="10m") as loop:
+        for hour in range(24):
+            clock.now += HOUR
+            loop.classify(blobs(20, hour))
+            asked += loop.ask()
+        assert len(asked) == 10
+    with labeller_loop(clock, tmp_path, total=1000, open=5, expiry="10m") as loop:
+        loop.classify(blobs(20, seed=30))
+        assert loop.ask() == []
+        assert loop.status().report.budgets["labeller"].silent
+        answer_truly(loop, asked[:1])
+        assert len(loop.ask()) == 5
+
+
+def test_the_cost_is_each_roles_price_times_its_questions():
+    budget = {"labeller": {"total": 6, "cost": 0.5}, "expert": {"total": 2, "cost": 7}}
+    loop = with_examples(make_loop(learner={"name": "paper"}, budget=budget))
+    loop.classify(blobs(30))
+    for question in loop.ask():
+        loop.answer(question, "a" if truth(question.event.data) != "a" else "b")
+    loop.ask()
+    assert loop.status().cost == {"labeller": 3, "expert": 14}
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 50), st.integers(0, 6)), max_size=25))
+def test_no_cap_is_ever_exceeded(steps):
+    clock, asked, waiting, events = Clock(), [], [], 0
+    loop = labeller_loop(clock, total=25, share=0.2, rate="6/minute", open=4, expiry="90s")
+    for seed, (arrivals, seconds, answers) in enumerate(steps):
+        clock.now += seconds
+        events += arrivals
+        loop.classify(blobs(arrivals, seed))
+        new = loop.ask()
+        asked += new
+        waiting += new
+        assert len(asked) <= min(25, 0.2 * events + 1e-9)
+        assert sum(question.asked_at > clock.now - 60 for question in asked) <= 6
+        assert sum(question.expires_at > clock.now for question in waiting) <= 4
+        answer_truly(loop, [waiting.pop() for _ in range(min(answers, len(waiting)))])

@@ -1,0 +1,57 @@
+import csv
+import json
+
+import pytest
+from pyarrow import parquet
+
+from labelsieve.export import export_file
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.files import load_file
+from labelsieve.task import Input
+from tests.support.loops import make_loop
+
+TEXTS = ["=1+1", "@SUM(A1)", " +cmd|x", "-2+3", "\tx", 'naïve, "quoted"\nline']
+
+
+@pytest.fixture
+def labels():
+    loop = make_loop(classes=["a", "=b"])
+    loop.classify([{"text": text, "x": -1.5, "source": "mail", "=key": {"deep": 1}} for text in TEXTS])
+    for question in loop.ask():
+        loop.answer(question, "=b", labeller="first")
+    return sorted(loop.labels(), key=lambda label: label.event.id)
+
+
+def test_cells_that_a_spreadsheet_would_run_stay_text(labels, tmp_path):
+    assert export_file(labels, tmp_path / "out.csv", "csv") == 6
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["text"] for row in rows] == [*(f"'{text}" for text in TEXTS[:-1]), TEXTS[-1]]
+    assert (rows[0]["label"], rows[0]["x"], rows[0]["'=key"]) == ("'=b", "-1.5", '{"deep":1}')
+    assert (rows[0]["source"], rows[0]["event.source"]) == ("labeller", "mail")
+    assert json.loads(rows[0]["answers"])[0]["labeller"] == "first"
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_other_formats_keep_the_text_and_every_answer(labels, tmp_path, kind):
+    path = tmp_path / f"out.{kind}"
+    export_file(labels, path, kind)
+    rows = (
+        parquet.read_table(path).to_pylist()
+        if kind == "parquet"
+        else list(map(json.loads, path.read_text().splitlines()))
+    )
+    assert [row["text"] for row in rows] == TEXTS
+    assert [(answer["labeller"], answer["label"]) for answer in rows[0]["answers"]] == [("first", "=b")]
+    assert load_file(path, Fields(Input(text="text"))).labels == ["=b"] * 6
+
+
+def test_a_failed_export_leaves_the_old_file(labels, tmp_path):
+    def failing():
+        yield labels[0]
+        raise KeyboardInterrupt
+
+    (tmp_path / "out.jsonl").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        export_file(failing(), tmp_path / "out.jsonl", "jsonl")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
