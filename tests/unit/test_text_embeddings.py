@@ -1,0 +1,77 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from labelsieve.errors import TaskError
+from labelsieve.text import embeddings
+from labelsieve.text.embeddings import sentence_encoder
+
+NAME = "Xenova/all-MiniLM-L6-v2"
+TEXTS = ["I lost my card", "My card has gone missing", "What is the exchange rate today?", "", "\ud800"]
+
+hub = pytest.importorskip("huggingface_hub", reason="the embeddings extra is not installed")
+
+
+@pytest.fixture(scope="module")
+def folder() -> Path:
+    try:
+        hub.hf_hub_download(NAME, "onnx/model.onnx")
+        return Path(hub.hf_hub_download(NAME, "tokenizer.json")).parent
+    except OSError as error:
+        pytest.skip(f"{NAME} could not be downloaded: {error}")
+
+
+@pytest.fixture
+def encoder(folder):
+    return sentence_encoder(NAME)
+
+
+def test_rows_are_unit_vectors_that_follow_meaning(encoder):
+    rows = encoder.encode(TEXTS)
+    assert (rows.shape, rows.dtype) == ((5, 384), np.float32)
+    assert np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
+    assert rows[0] @ rows[1] > 0.7 > 0.3 > rows[0] @ rows[2]
+    assert encoder.encode([]).shape == (0, 384)
+
+
+def test_a_folder_gives_the_same_rows_one_by_one_and_from_threads(encoder, folder):
+    local = sentence_encoder(str(folder))
+    assert local is sentence_encoder(str(folder)) is not encoder
+    with ThreadPoolExecutor(4) as pool:
+        rows = np.vstack(list(pool.map(local.encode, [[text] for text in TEXTS * 2])))
+    assert np.allclose(rows, encoder.encode(TEXTS * 2), atol=1e-5)
+
+
+def test_a_long_text_is_cut(encoder):
+    start = "card " * embeddings.MAX_TOKENS
+    first, second = encoder.encode([start, start + "weather " * 100_000])
+    assert np.allclose(first, second, atol=1e-5)
+
+
+def test_the_cache_keeps_only_the_latest_texts(encoder, monkeypatch):
+    embedded, embed = [], encoder._embed
+    monkeypatch.setattr(encoder, "_embed", lambda texts: embedded.extend(texts) or embed(texts))
+    monkeypatch.setattr(embeddings, "CACHED_TEXTS", 2)
+    encoder.encode(["one", "two", "two", "three"])[:] = 0
+    rows = encoder.encode(["three", "one"])
+    assert embedded == ["one", "two", "three", "one"]
+    assert rows.any(axis=1).all()
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr(embeddings, "find_spec", lambda name: None)
+    with pytest.raises(TaskError, match=r"labelsieve\[embeddings\]"):
+        sentence_encoder("some/model")
+
+
+def test_a_missing_or_broken_model_is_named(tmp_path):
+    with pytest.raises(TaskError, match="is not a folder"):
+        sentence_encoder(str(tmp_path / "absent"))
+    with pytest.raises(TaskError, match=r"must hold tokenizer\.json"):
+        sentence_encoder(str(tmp_path))
+    for name in ("model.onnx", "tokenizer.json"):
+        (tmp_path / name).write_text("junk")
+    with pytest.raises(TaskError, match="not a usable sentence model"):
+        sentence_encoder(str(tmp_path))
