@@ -35,6 +35,7 @@ MIN_DOUBT = 0.02
 VAR_POWER = 1.0
 SECOND = 1.0
 SUSP = 0.0
+IMP = 1.0
 
 
 class Asker:
@@ -112,7 +113,7 @@ class Asker:
         points = scored.points.take(shortlist)
         points = points.extended(opened) if opened else points
         covariance = fit.uncertainty(points)
-        impurity = _impurity(softmax(scored.logits[shortlist]))
+        impurity = _impurity(softmax(scored.logits[shortlist])) ** IMP
         copies = fit.space.distances(points, points) <= copy_distance
         first = np.flatnonzero(np.isin(shortlist, probed)).tolist()
         picks = _greedy(covariance, fit.ridge, impurity, copies, labels, first)
@@ -127,7 +128,7 @@ def _freshness(fit: Fit, arrivals: Floats) -> Floats:
     latest = arrivals.max(initial=0, keepdims=True)
     freshness = fit.timeline.fading(arrivals, latest)[:, 0]
     if fit.timeline.swing:
-        freshness *= np.exp((arrivals - latest) / fit.timeline.swing_length)
+        freshness = freshness * np.exp((arrivals - latest) / fit.timeline.swing_length)
     return freshness
 
 

@@ -1,7 +1,7 @@
 """Noticing that the stream has changed, and finding the timeline that explains the answers best."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -10,10 +10,11 @@ from labelsieve.batch import Floats
 from labelsieve.learners.sieve.regression import cholesky, with_noise
 from labelsieve.learners.sieve.timeline import Timeline
 
-MIN_ANSWERS = 40
-MIN_SIDE = 5
-"""The fewest answers on either side of a break."""
-RIDGES = np.geomspace(0.004, 4.0, 11)
+MIN_ANSWERS = 64
+MIN_SIDE = 30
+"""The fewest answers on either side of a break for which no alarm rang."""
+ALARM_ODDS = 7.0
+RIDGE_RANGE = (0.001, 10.0)
 BREAK_SIZES = (0.05, 0.3, 3.0)
 PRICE = 5.0
 PRICE_PER_CLASS = 1.0
@@ -25,12 +26,24 @@ FIRST_SWINGS = ((0.1, 3.0), (0.1, 20.0))
 STEP = 2.0
 
 
-def alarm(surprises: Floats, positions: Floats) -> tuple[float, float]:
-    """Page's test: the log odds that the latest answers follow a change, and the position of the first."""
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    odds: float
+    """The log odds that the latest answers follow a change."""
+    position: float
+    """Where that change would be."""
+
+    @property
+    def ringing(self) -> bool:
+        return self.odds > ALARM_ODDS
+
+
+def alarm(surprises: Floats, positions: Floats) -> Alarm:
+    """Page's cumulative sum test."""
     newest_first = np.argsort(positions, kind="stable")[::-1]
     sums = np.cumsum(surprises[newest_first])
     start = int(sums.argmax())
-    return max(0.0, float(sums[start])), float(positions[newest_first[start]])
+    return Alarm(max(0.0, float(sums[start])), float(positions[newest_first[start]]))
 
 
 class TimelineSearch:
@@ -41,44 +54,42 @@ class TimelineSearch:
         self._similarities, self._targets, self._positions = similarities, targets, positions
         self._outputs = targets.shape[1] - 1
         self._price = PRICE + PRICE_PER_CLASS * self._outputs
-        self._ridge = 1.0
+        self._ridge = 0.5
 
-    def best(self, timeline: Timeline, suspected: float) -> Timeline:
-        """Improve on this timeline, one part at a time. There may be a break at the suspected position."""
+    def best(self, timeline: Timeline, alarm: Alarm) -> Timeline:
+        """Improve on this timeline, one part at a time."""
         if len(self._positions) < MIN_ANSWERS or self._positions[0] == self._positions[-1]:
             return timeline
         timeline = replace(timeline, breaks=tuple(b for b in timeline.breaks if b[0] > self._positions[0]))
         self._fit_ridge(timeline)
         for changes in (self._new_breaks, self._sizes, self._rates, self._swings):
-            choices = [timeline, *changes(timeline, suspected)]
+            choices = [timeline, *changes(timeline, alarm)]
             if len(choices) > 1 and (chosen := min(choices, key=self._loss)) is not timeline:
                 timeline = chosen
                 self._fit_ridge(timeline)
         return timeline
 
-    def _new_breaks(self, timeline: Timeline, suspected: float) -> Iterator[Timeline]:
-        for position in sorted({suspected, self._cleanest_cut(timeline)}):
-            before = int(np.searchsorted(self._positions, position))
-            if MIN_SIDE <= before <= len(self._positions) - MIN_SIDE:
-                # With more answers after it, the latest break may prove to lie elsewhere.
-                for kept in dict.fromkeys([timeline.breaks, timeline.breaks[:-1]]):
-                    for size in BREAK_SIZES:
-                        yield replace(timeline, breaks=tuple(sorted([*kept, (position, size)])))
+    def _new_breaks(self, timeline: Timeline, alarm: Alarm) -> Iterator[Timeline]:
+        for position in [self._cleanest_cut(timeline), *([alarm.position] if alarm.ringing else [])]:
+            # With more answers after it, the latest break may prove to lie elsewhere.
+            for kept in dict.fromkeys([timeline.breaks, timeline.breaks[:-1]]):
+                for size in BREAK_SIZES:
+                    yield replace(timeline, breaks=tuple(sorted([*kept, (position, size)])))
 
-    def _sizes(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+    def _sizes(self, timeline: Timeline, _: Alarm) -> Iterator[Timeline]:
         if timeline.breaks:
             *earlier, (position, size) = timeline.breaks
             yield replace(timeline, breaks=tuple(earlier))
             for factor in (1 / STEP, STEP):
                 yield replace(timeline, breaks=(*earlier, (position, size * factor)))
 
-    def _rates(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+    def _rates(self, timeline: Timeline, _: Alarm) -> Iterator[Timeline]:
         span = float(np.ptp(self._positions))
         nearby = (0.0, timeline.rate / STEP, timeline.rate * STEP)
         for rate in nearby if timeline.rate else [fading / span for fading in FIRST_FADINGS]:
             yield replace(timeline, rate=rate)
 
-    def _swings(self, timeline: Timeline, _: float) -> Iterator[Timeline]:
+    def _swings(self, timeline: Timeline, _: Alarm) -> Iterator[Timeline]:
         swing, length = timeline.swing, timeline.swing_length
         gap = float(np.median(np.diff(np.unique(self._positions))))
         swings = [(share * self._ridge, answers * gap) for share, answers in FIRST_SWINGS]
@@ -90,9 +101,14 @@ class TimelineSearch:
 
     def _fit_ridge(self, timeline: Timeline) -> None:
         covariance = self._covariance(timeline)
-        self._ridge = float(
-            min(RIDGES, key=lambda ridge: self._prefix_losses(covariance, self._targets, ridge)[-1])
-        )
+
+        def loss(step: int) -> float:
+            return float(self._prefix_losses(covariance, self._targets, self._ridge * STEP**step)[-1])
+
+        for direction in (1, -1):
+            best = loss(0)
+            while RIDGE_RANGE[0] < self._ridge * STEP**direction < RIDGE_RANGE[1] and (found := loss(direction)) < best:
+                best, self._ridge = found, self._ridge * STEP**direction
 
     def _cleanest_cut(self, timeline: Timeline) -> float:
         """Where the answers before and the answers after are best explained apart."""

@@ -1,7 +1,6 @@
 """Choosing which answers to hold, so that time and memory level off. The ledger keeps the rest."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from labelsieve.batch import Floats, Ints
 
@@ -18,12 +17,16 @@ def worth_keeping(positions: Floats, labels: Ints, trusted: Floats, hardness: Fl
 
     Whether an answer looks right plays no part, so those that stay still show how often labellers err.
     """
-    count = len(positions)
-    lasting = HARDNESS_WORTH * rankdata(hardness) / count + TRUST_WORTH * trusted
-    worth = rankdata(positions, method="ordinal") / count + fading * lasting
+    lasting = HARDNESS_WORTH * _ranks(hardness) + TRUST_WORTH * trusted
+    worth = _ranks(positions) + fading * lasting
     classes = np.unique(labels)
     quota = min(KEPT_PER_CLASS, max(1, KEPT // (2 * len(classes))))
     for label in classes:
         rows = np.flatnonzero(labels == label)
         worth[rows[np.argsort(-worth[rows] - trusted[rows])[:quota]]] = np.inf
     return np.sort(np.argsort(-worth, kind="stable")[:KEPT])
+
+
+def _ranks(values: Floats) -> Floats:
+    """From 0 to 1. Of equal values, the later ranks higher."""
+    return np.argsort(np.argsort(values, kind="stable")) / len(values)

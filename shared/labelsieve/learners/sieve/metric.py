@@ -19,11 +19,11 @@ MIXING_SPREAD = 0.3
 """The prior length of what a column gives to the others."""
 
 # The logarithms of the numbers' scale, the text's scale and the ridge.
-PRIOR_MEANS = np.array([0.95, 0.0, -4.0])
-PRIOR_SPREADS = np.array([0.5, 0.7, 2.0])
-LOWEST = np.array([-3.0, -3.0, -7.0])
-HIGHEST = np.array([4.0, 2.0, 1.0])
-STEP_SIZES = np.array([0.1, 0.1, 0.3])
+PRIOR_MEANS = np.array([0.3, 0.0, -2.0])
+PRIOR_SPREADS = np.array([0.15, 0.3, 2.5])
+LOWEST = np.array([-3.0, -3.0, -8.0])
+HIGHEST = np.array([4.0, 2.0, 1.5])
+STEP_SIZES = np.array([0.1, 0.1, 0.5])
 """The units in which the search moves them, so that all its directions curve about alike."""
 MAX_DEVIATIONS = 25.0
 
@@ -38,7 +38,7 @@ class Metric:
     """The typical distance between two events' encoded columns."""
     stretches: Floats
     mixing: Floats
-    logs: Floats = field(default_factory=PRIOR_MEANS.copy)
+    logs: Floats = field(default_factory=lambda: PRIOR_MEANS.copy())
 
     @classmethod
     def fit(cls, events: Batch, encoder: str, previous: "Metric | None") -> "Metric":

@@ -5,7 +5,8 @@ from scipy.linalg import blas, lapack
 
 from labelsieve.batch import Floats, Ints
 
-SPARE_ROWS = 64
+SPARE_ROWS = 128
+MAX_GATHERED = 96
 MIN_VARIANCE = 1e-7
 
 
@@ -35,27 +36,31 @@ def with_noise(covariance: Floats, noise: Floats | float) -> Floats:
 
 
 class Regression:
-    """Each row has its own noise variance. All the columns of the targets share one covariance."""
+    """Each row has its own noise variance. All the columns of the targets share one covariance.
+
+    The inverse is `_base + _left @ _right.T`. Small changes gather in the two thin matrices, since adding
+    each to the base would mean a pass over all of its memory. Spare rows of zeros make room for new ones.
+    """
 
     def __init__(self, covariance: Floats, noise: Floats, targets: Floats) -> None:
         self.noise = noise.copy()
         self.targets = targets.copy()
         inverse, _ = invert(with_noise(covariance, noise))
         self.coefficients: Floats = inverse @ targets
-        # Spare rows and columns of zeros let a new row be added in place.
-        self._inverse = _padded(inverse, len(noise) + SPARE_ROWS)
+        self._precisions = inverse.diagonal().copy()
+        self._make_room(inverse)
 
     def __len__(self) -> int:
         return len(self.noise)
 
     def left_out(self) -> tuple[Floats, Floats]:
         """For each row, the mean and the variance that all the other rows predict."""
-        precisions = self._inverse.diagonal()[: len(self)]
-        means = self.targets - self.coefficients / precisions[:, None]
-        return means, np.maximum(1 / precisions - self.noise, MIN_VARIANCE)
+        means = self.targets - self.coefficients / self._precisions[:, None]
+        return means, np.maximum(1 / self._precisions - self.noise, MIN_VARIANCE)
 
     def solve(self, columns: Floats) -> Floats:
-        return self._inverse[: len(self), : len(self)] @ columns
+        left, right = self._gathered()
+        return self._base[: len(self), : len(self)] @ columns + left @ (right.T @ columns)
 
     def append(self, cross: Floats, own: Floats, noise: Floats, targets: Floats) -> None:
         """Add rows, given their covariance with the present rows and with each other."""
@@ -64,31 +69,47 @@ class Regression:
         self.noise = np.concatenate([self.noise, noise])
         self.targets = np.concatenate([self.targets, targets])
         self.coefficients = np.concatenate([self.coefficients, np.zeros_like(targets)])
-        if len(self) > len(self._inverse):
-            self._inverse = _padded(self._inverse, len(self) + SPARE_ROWS)
+        self._precisions = np.concatenate([self._precisions, np.zeros_like(noise)])
+        if len(self) > len(self._base):
+            self._merge(self._left[:, : self._rank], self._right[:, : self._rank])
+            self._make_room(self._base)
         self._add(np.concatenate([solved, -np.eye(len(noise))]), middle)
 
     def revise(self, rows: Ints, noise: Floats, targets: Floats) -> None:
         """Give these rows other noises and targets, by Woodbury's identity."""
-        columns = self._inverse[: len(self), rows]
+        left, right = self._gathered()
+        columns = self._base[: len(self), rows] + left @ right[rows].T
         self.coefficients += columns @ (targets - self.targets[rows])
         change = noise - self.noise[rows]
         self.targets[rows], self.noise[rows] = targets, noise
         middle = np.linalg.solve(np.eye(len(rows)) + change[:, None] * columns[rows], np.diag(change))
         self._add(columns, -middle)
 
+    def _gathered(self) -> tuple[Floats, Floats]:
+        return self._left[: len(self), : self._rank], self._right[: len(self), : self._rank]
+
     def _add(self, columns: Floats, middle: Floats) -> None:
-        """Add columns @ middle @ columns.T to the inverse."""
-        middle = (middle + middle.T) / 2
-        self.coefficients += columns @ (middle @ (columns.T @ self.targets))
-        tall = np.zeros((len(self._inverse), len(middle)))
-        tall[: len(self)] = columns
-        self._inverse = blas.dgemm(
-            1.0, tall @ middle, tall, 1.0, self._inverse, trans_b=True, overwrite_c=True
-        )
+        """Add `columns @ middle @ columns.T` to the inverse."""
+        scaled = columns @ ((middle + middle.T) / 2)
+        self.coefficients += scaled @ (columns.T @ self.targets)
+        self._precisions += np.einsum("ij,ij->i", scaled, columns)
+        start, stop = self._rank, self._rank + len(middle)
+        if stop <= MAX_GATHERED:
+            self._left[: len(self), start:stop], self._right[: len(self), start:stop] = scaled, columns
+            self._rank = stop
+        else:
+            spare = ((0, len(self._base) - len(self)), (0, 0))
+            left, right = self._gathered()
+            self._merge(np.pad(np.hstack([left, scaled]), spare), np.pad(np.hstack([right, columns]), spare))
 
+    def _merge(self, left: Floats, right: Floats) -> None:
+        if left.size:
+            self._base = blas.dgemm(1.0, left, right, 1.0, self._base, trans_b=True, overwrite_c=True)
+        self._rank = 0
 
-def _padded(matrix: Floats, size: int) -> Floats:
-    padded = np.zeros((size, size), order="F")
-    padded[: len(matrix), : len(matrix)] = matrix if matrix.flags.f_contiguous else matrix.T
-    return padded
+    def _make_room(self, inverse: Floats) -> None:
+        size = len(self) + SPARE_ROWS
+        self._base: Floats = np.zeros((size, size), order="F")
+        self._base[: len(inverse), : len(inverse)] = inverse if inverse.flags.f_contiguous else inverse.T
+        self._left, self._right = (np.zeros((size, MAX_GATHERED), order="F") for _ in range(2))
+        self._rank = 0

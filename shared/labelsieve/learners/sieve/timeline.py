@@ -24,15 +24,18 @@ class Timeline:
 
     def fading(self, first: Floats, second: Floats) -> Floats:
         """From 1 down to 0, with a row for each of the first positions."""
+        if not self.rate and not self.breaks:
+            return np.broadcast_to(1.0, (len(first), len(second)))
         return _decay(self._clock(first), self._clock(second))
 
     def shared(self, first: Floats, second: Floats) -> Floats:
         """The covariance that events have whatever their features."""
+        if not self.swing:
+            return np.broadcast_to(BIAS, (len(first), len(second)))
         return BIAS + self.swing * _decay(first / self.swing_length, second / self.swing_length)
 
     def covariance(self, similarities: Floats, first: Floats, second: Floats) -> Floats:
-        faded = similarities * self.fading(first, second) if self.rate or self.breaks else similarities
-        return faded + (self.shared(first, second) if self.swing else BIAS)
+        return similarities * self.fading(first, second) + self.shared(first, second)
 
     def _clock(self, positions: Floats) -> Floats:
         clock = self.rate * positions

@@ -23,10 +23,11 @@ MAX_UPDATE = 100
 """More changed cases than this are fitted afresh."""
 SEARCH_ROWS, SEARCH_STEPS = 600, 8
 MIN_SEARCH_ROWS = 20
+BLATANT = 0.1
+"""Only answers believed less than this are left out of a search. Leaving out the merely doubtful would
+make overlapping classes look separable, and the next judgement harsher still."""
 ROUNDS_FROM_NOTHING = 4
 TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
-ALARM = 4.0
-"""The log odds of a change at which the timeline is searched without waiting."""
 BETWEEN_ALARMS = 10
 ANSWERS_TO_RECOVER = 50
 
@@ -86,8 +87,8 @@ class Training:
         """From 0 to 1: how strongly the latest answers point to a change, or how fresh a known one is."""
         if (fit := self.fit()) is None:
             return 0.0
-        odds, _ = drift.alarm(fit.judgement.surprise, fit.positions)
-        levels = [odds**2 / (odds**2 + ALARM**2)]
+        odds = drift.alarm(fit.judgement.surprise, fit.positions).odds
+        levels = [odds**2 / (odds**2 + drift.ALARM_ODDS**2)]
         for position, _ in self._timeline.breaks[-1:]:
             levels.append(np.exp(-np.count_nonzero(fit.positions >= position) / ANSWERS_TO_RECOVER))
         return float(max(levels))
@@ -106,7 +107,7 @@ class Training:
             self._search(fit)
         elif (
             self._since_timeline >= BETWEEN_ALARMS
-            and drift.alarm(fit.judgement.surprise, fit.positions)[0] > ALARM
+            and drift.alarm(fit.judgement.surprise, fit.positions).ringing
             and self._search_timeline(fit)
         ):
             self._refit(rounds=3)
@@ -123,7 +124,7 @@ class Training:
     def _search(self, fit: Fit) -> Fit:
         self._search_timeline(fit)
         metric = self._rescaled()
-        believed = np.flatnonzero(fit.weights > 0.5)
+        believed = np.flatnonzero(fit.weights > BLATANT)
         rows = self._rng.permutation(believed)[:SEARCH_ROWS]
         targets = _varying(fit.regression.targets[rows] + 1 / len(self.classes))
         if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
@@ -146,7 +147,7 @@ class Training:
         search = drift.TimelineSearch(
             kernel(fit.space.distances(points, points)), targets, fit.positions[rows]
         )
-        self._timeline = search.best(fit.timeline, drift.alarm(fit.judgement.surprise, fit.positions)[1])
+        self._timeline = search.best(fit.timeline, drift.alarm(fit.judgement.surprise, fit.positions))
         return self._timeline != fit.timeline
 
     def _rescaled(self) -> Metric:
