@@ -38,6 +38,7 @@ def predict(file: Path, state: Path | None, task_file: Path | None) -> None:
     fields = Fields(task.input)
     for chunk in read_file(file, fields):
         events = chunk.events
+        events.require_any(release.features)
         labels, confidences = predict_events(release.model, events)
         lines = [
             {"id": event_id, "label": label, "confidence": confidence}

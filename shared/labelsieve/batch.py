@@ -1,13 +1,15 @@
 """Events in columns, the form in which learners and models see them."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from labelsieve.errors import InputError
 
 Record = dict[str, Any]
 Floats = NDArray[np.floating[Any]]
@@ -45,6 +47,19 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def features(self) -> set[str]:
+        """The names of the numbers and categories, and "text" if there is any."""
+        return {*self.names, *self.categories, *(() if self.texts is None else ("text",))}
+
+    def require_any(self, known: Collection[str]) -> None:
+        """Refuse events about which a model of these features could only guess."""
+        if len(self) and self.features.isdisjoint(known):
+            has, wanted = (", ".join(sorted(names)[:5]) for names in (self.features, known))
+            raise InputError(
+                f"the events have none of the fields that the model learned from: {has}, not {wanted}"
+            )
 
     def columns(self, names: tuple[str, ...]) -> Floats:
         """The numbers under these names, in this order, with NaN for a name that is absent."""

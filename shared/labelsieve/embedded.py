@@ -93,6 +93,7 @@ class Loop:
         if release is None:
             raise ModelError("there is no model yet: add examples, or answer some questions")
         events = self._batch(records, lambda row: str(row + 1))
+        events.require_any(release.features)
         return self._predictions(events, Scores(*predict(release.model, events), release.version))
 
     def ask(self, *, final: bool = False) -> list[Question]:

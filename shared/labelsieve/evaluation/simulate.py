@@ -106,6 +106,8 @@ def simulate(
     if task.examples and is_dataset(task.examples):
         # They are the ones that `arrange` picks.
         task = structs.replace(task, examples=None)
+    if test is not None:
+        test.events.require_any(data.events.features)
     data, examples = arrange(data, task)
     step = step or _default_step(task, len(data))
     marks = set(np.ceil(np.linspace(0, len(data), curve_points + 1)[1:-1] / step).astype(int) * step)

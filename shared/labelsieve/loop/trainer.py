@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from labelsieve.batch import Batch
 from labelsieve.errors import InputError, TaskError
-from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.fields import MAX_FEATURES, Fields
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners.base import Allowance, Plan
 from labelsieve.loop.audits import Sampler
@@ -53,6 +53,7 @@ class Trainer:
         self._pool = Pool(self.learner.pool_size)
         self._audits = Sampler(self.ledger.budgets.audits, store.now())
         self._release: Release | None = None
+        self._features: frozenset[str] = frozenset()
         self._version = max(store.number("model_version"), version_floor)
         self._observe(self.sample.load(store, self.fields))
         for histories in self.ledger.replay():
@@ -128,7 +129,12 @@ class Trainer:
         if model is not None and (renew or self._release is None or model is not self._release.model):
             self._version += 1
             self._release = Release(
-                model, self.task.learner_name, self._version, self.ledger.length, self.store.now()
+                model,
+                self.task.learner_name,
+                self._version,
+                self.ledger.length,
+                self.store.now(),
+                self._features,
             )
         return self._release
 
@@ -196,6 +202,8 @@ class Trainer:
         for history in histories:
             if len(event := self.fields.of_events([history.event])):
                 cases.append(history.case(event, classes, now))
+                if len(self._features) < MAX_FEATURES and not self._features >= (features := event.features):
+                    self._features |= features
             else:
                 self.unusable += 1
         if cases:

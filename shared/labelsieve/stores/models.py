@@ -26,6 +26,8 @@ class Release:
     entry: int
     """The last ledger entry that it has learned."""
     made_at: float
+    features: frozenset[str]
+    """Those of the events that it has learned."""
 
 
 class _Header(msgspec.Struct):
@@ -34,13 +36,22 @@ class _Header(msgspec.Struct):
     version: int
     entry: int
     made_at: float
+    features: frozenset[str]
     settings: dict[str, Any]
 
 
 def pack(release: Release) -> bytes:
     settings, arrays = release.model.dump()
     header = msgspec.json.encode(
-        _Header(FORMAT, release.learner, release.version, release.entry, release.made_at, settings)
+        _Header(
+            FORMAT,
+            release.learner,
+            release.version,
+            release.entry,
+            release.made_at,
+            release.features,
+            settings,
+        )
     )
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, **arrays, **{_HEADER: np.frombuffer(header, np.uint8)})
@@ -59,7 +70,7 @@ def unpack(packed: bytes) -> Release:
         raise ModelError(
             f"the stored model cannot be read ({error}); `labelsieve rebuild` makes a new one"
         ) from error
-    return Release(model, header.learner, header.version, header.entry, header.made_at)
+    return Release(model, header.learner, header.version, header.entry, header.made_at, header.features)
 
 
 def save_model(store: Store, release: Release) -> None:

@@ -14,7 +14,7 @@ from labelsieve.errors import TaskError
 from labelsieve.learners.paper.features import Matrix
 
 SVM = "SVC"
-SVM_PENALTY = 10.0
+SVM_PENALTY = 3.0
 SVM_SLOPE = 3.0
 """Turns a pair's margin into log-odds. Platt's fit would need several answers of every class."""
 _MAX_LOG_ODDS = 30.0
