@@ -4,14 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import chain
 
 import numpy as np
-from aiokafka import ConsumerRecord
 
 from labelsieve.errors import InputError
 from labelsieve.evaluation.labellers import Crowd, answer_delay
 from labelsieve.evaluation.stream import replayed
-from labelsieve.messages import Role
+from labelsieve.messages import Answer, Role
 from labelsieve.streaming.agents import run_agents
 from labelsieve.streaming.host import Host, start_host
 from labelsieve.streaming.reader import Reader, Records
@@ -37,22 +37,21 @@ class Simulator:
 
     async def handle(self, records: Records) -> None:
         if records:
-            answering = asyncio.gather(
-                *(self._answer(record) for batch in records.values() for record in batch)
-            )
-            self._in_hand.append((records, answering))
+            answers, rejections = [], []
+            for record in chain.from_iterable(records.values()):
+                try:
+                    answers.append(self._crowd.answer(read_question(record)))
+                except InputError as error:
+                    rejections.append(rejection_message(record, str(error)))
+            rejecting = self._writer.send(self._topics.rejected, rejections)
+            self._in_hand.append((records, asyncio.gather(rejecting, *map(self._send_later, answers))))
         while self._in_hand and (self._in_hand[0][1].done() or len(self._in_hand) > MAX_BATCHES_IN_HAND):
             oldest, answering = self._in_hand.popleft()
             await answering
             self.reader.finish(oldest)
         await self.reader.commit()
 
-    async def _answer(self, record: ConsumerRecord) -> None:
-        try:
-            answer = self._crowd.answer(read_question(record))
-        except InputError as error:
-            await self._writer.send(self._topics.rejected, [rejection_message(record, str(error))])
-            return
+    async def _send_later(self, answer: Answer) -> None:
         await asyncio.sleep(answer_delay(self._delay, self._rng))
         await self._writer.send(self._topics.answers, [reply_message(answer)])
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Self
 
@@ -24,6 +25,8 @@ class Writer:
 
     def __init__(self, health: Health) -> None:
         self._health = health
+        # aiokafka wakes every waiting sender for each free slot, so thousands of them would starve.
+        self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def __aenter__(self) -> Self:
         self._producer = await connect(
@@ -46,7 +49,10 @@ class Writer:
     async def send(self, topic: str, messages: Sequence[Message], *, partition: int = 0) -> None:
         """Write the messages in order. A partition beyond the topic's last wraps round."""
         if messages:
-            await until_done(lambda: self._send(topic, messages, partition), self._health, f"writing {topic}")
+            async with self._turns[topic, partition]:
+                await until_done(
+                    lambda: self._send(topic, messages, partition), self._health, f"writing {topic}"
+                )
 
     async def _send(self, topic: str, messages: Sequence[Message], partition: int) -> None:
         partition %= len(await self._producer.partitions_for(topic))
