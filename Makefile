@@ -1,0 +1,38 @@
+# Each target installs what it needs into .venv, at the versions in deploy/constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
+
+.PHONY: demo stack test lint campaign servers
+
+demo: .venv/has-library
+	$(BIN)/labelsieve demo
+
+stack: .venv/has-services servers
+	$(BIN)/python -m deploy.stack $(ARGS)
+
+test: .venv/has-dev servers
+	sh deploy/install-linters.sh
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+campaign: .venv/has-dev servers
+	$(BIN)/python -m tests.campaign $(ARGS)
+
+servers:
+	sh deploy/install-servers.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-library: pyproject.toml deploy/constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/has-%: pyproject.toml deploy/constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@

@@ -1,0 +1,135 @@
+"""The embedded commands, as a user runs them."""
+
+import csv
+import json
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import run, run_json
+from tests.support.loops import blobs, truth
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def write_csv(path, records):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
+        writer.writerows(records)
+    return path
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    records = [{**record, "label": truth(record)} for record in blobs(400)]
+    return write_csv(tmp_path_factory.mktemp("data") / "train.csv", records)
+
+
+@pytest.fixture
+def state(train, tmp_path):
+    run("simulate", train, "--labels", 60, "--expert-labels", 5, "--state", tmp_path / "state")
+    return tmp_path / "state"
+
+
+def test_the_demo_learns_and_says_what_it_cost():
+    output = run("demo").output
+    assert float(re.search(r"Accuracy on test set +([\d.]+)%", output)[1]) > 95
+    assert re.search(r"Labeller questions +250 asked", output)
+
+
+def test_the_readmes_python_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert len([line for line in example.splitlines() if line.strip()]) <= 10
+    printed = subprocess.run(
+        [sys.executable, "-c", example], check=True, capture_output=True, text=True
+    ).stdout
+    assert "Prediction(id='1', label='8'" in printed
+
+
+def test_the_same_seed_gives_the_same_result_in_another_process(train):
+    arguments = ["simulate", str(train), "--test", str(train), "--shuffle", "--seed", "3", "--labellers", "3"]
+    command = [sys.executable, "-m", "labelsieve_services", *arguments, "--json"]
+    result = run_json(*arguments)
+    assert json.loads(subprocess.run(command, check=True, capture_output=True).stdout) == result
+    assert (result["events"], result["labels"]) == (400, 40)
+    assert result["expert_labels"] <= 20
+    assert min(result["stream_accuracy"], result["test_accuracy"]) > 0.9
+
+
+def test_predict_gives_a_line_for_each_row_in_order(state, tmp_path):
+    records = [{"id": f"00{row}", **record} for row, record in enumerate(blobs(20, seed=1))]
+    output = run("predict", write_csv(tmp_path / "new.csv", records), "--state", state).stdout
+    lines = [json.loads(line) for line in output.splitlines()]
+    assert [(line["id"], line["label"]) for line in lines] == [(r["id"], truth(r)) for r in records]
+    assert all(0 < line["confidence"] <= 1 for line in lines)
+
+
+def test_predict_refuses_a_file_with_none_of_the_models_fields(state, tmp_path):
+    other = write_csv(tmp_path / "other.csv", [{"height": 1, "width": 2}])
+    assert (
+        "none of the fields that the model learned from"
+        in run("predict", other, "--state", state, code=1).output
+    )
+
+
+def test_status_and_export_agree_with_the_run(state):
+    totals = run_json("status", "--state", state)["totals"]
+    assert (totals["events"], totals["examples"], totals["label_questions"]) == (400, 9, 60)
+    assert re.search(r"Labeller budget +60 spent of 60", run("status", "--state", state).output)
+    rows = [json.loads(line) for line in run("export", "--state", state).stdout.splitlines()]
+    assert len(rows) == 69
+    first_answers = [row["answers"][0]["label"] == truth(row) for row in rows if row["answers"]]
+    assert statistics.mean(row["label"] == truth(row) for row in rows) > statistics.mean(first_answers) + 0.1
+
+
+def test_rebuild_changes_the_learner_or_the_fields_and_asks_nothing(state, train, tmp_path):
+    before = run_json("status", "--state", state)
+    run("rebuild", "--state", state, "--learner", "paper")
+    after = run_json("status", "--state", state)
+    assert (after["totals"], after["report"]["learner"]) == (before["totals"], "paper")
+    assert after["report"]["model_version"] > before["report"]["model_version"]
+
+    task = tmp_path / "task.toml"
+    task.write_text('name = "simulation"\n[input]\nnumeric = ["x"]')
+    run("rebuild", "--state", state, "--task", task)
+    only_y_differs = write_csv(tmp_path / "new.csv", [{"x": 0, "y": 0}, {"x": 0, "y": 10}])
+    lines = map(json.loads, run("predict", only_y_differs, "--state", state).stdout.splitlines())
+    assert len({line["confidence"] for line in lines}) == 1
+
+    task.write_text('name = "simulation"\n[input]\nnumeric = ["missing"]')
+    assert "The old model is kept" in run("rebuild", "--state", state, "--task", task, code=1).output
+
+
+def test_init_drafts_a_task_that_simulate_can_use_and_overwrites_nothing(train, tmp_path):
+    task = tmp_path / "task.toml"
+    run("init", train, "--out", task)
+    assert run_json("simulate", train, "--task", task, "--labels", 30)["stream_accuracy"] > 0.9
+    assert "File exists" in run("init", train, "--out", task, code=1).output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simulate", "nowhere.csv"], "nowhere.csv: there is no such file"),
+        (["simulate", "{train}", "--label", "class"], "no row has a 'class'"),
+        (["simulate", "{train}", "--learner", "paper", "--set", "delta=2"], "learner.delta: 2 will not do"),
+        (["status", "--state", "nowhere"], "nowhere holds no state"),
+        (["export", "out.xlsx", "--state", "nowhere"], "should end in .csv, .jsonl, .parquet"),
+        (["serve", "learner", "--task", "nowhere.toml"], "nowhere.toml: No such file"),
+    ],
+)
+def test_a_mistake_gets_a_message(train, arguments, message):
+    assert message in run(*(argument.format(train=train) for argument in arguments), code=1).output
+
+
+def test_the_papers_method_reaches_96_percent_on_optdigits(datasets):
+    files = [datasets / "optdigits-train.csv.gz", "--test", datasets / "optdigits-test.csv.gz"]
+    options = ["--learner", "paper", "--labels", 364, "--shuffle"]
+    results = [run_json("simulate", *files, *options, "--seed", seed) for seed in range(5)]
+    assert {(result["labels"], result["expert_labels"]) for result in results} == {(364, 20)}
+    assert statistics.mean(result["test_accuracy"] for result in results) >= 0.96
