@@ -74,9 +74,12 @@ def task_for(name: str, seed: int, events: int, options: dict[str, Any], *, expe
     return spread(task, events, labels=BUDGETS[name][0], expert_labels=BUDGETS[name][1] * expert)
 
 
-def in_the_loop(name: str, seed: int, options: dict[str, Any], *, expert: bool = True) -> Result:
+def in_the_loop(
+    name: str, seed: int, options: dict[str, Any], *, expert: bool = True, per_step: int = 1
+) -> Result:
     train, test = split(name, seed)
-    return simulate(task_for(name, seed, len(train), options, expert=expert), train, test)
+    task = task_for(name, seed, len(train), options, expert=expert)
+    return simulate(task, train, test, step=per_step * (len(train) // BUDGETS[name][0]))
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -138,7 +141,7 @@ def crowd() -> Iterator[str]:
     defaults = ours({}, expert=True)
     yield f"nb-em: {mean(defaults)}"
     for expert in (False, True):
-        trusting = ours({"weigh_answers": False}, expert=expert)
+        trusting = ours({"trust": True}, expert=expert)
         yield f"trusting, expert={expert}: {mean(trusting)}; nb-em leads by {mean(defaults - trusting, '+')}"
     for alpha, by_margin in ((1.0, False), (0.3, False), (1.0, True)):
         river = np.array([river_on_crowd(seed, alpha=alpha, by_margin=by_margin) for seed in seeds(5)])
@@ -203,10 +206,11 @@ def memory() -> Iterator[str]:
 
 
 def learners() -> Iterator[str]:
+    """With ten labels to a step, for speed."""
     for name in BUDGETS:
         for learner in ("nb-em", "sieve"):
             start = time.process_time()
-            results = [in_the_loop(name, seed, {"name": learner}) for seed in seeds(3)]
+            results = [in_the_loop(name, seed, {"name": learner}, per_step=10) for seed in seeds(3)]
             seconds = (time.process_time() - start) / len(results)
             score = mean([each.test_accuracy for each in results])
             yield f"{name}, {learner}: {score}, {seconds:.0f} CPU-seconds a run"

@@ -103,20 +103,20 @@ class Answers:
         likelihood[self._trusted_rows, self._trusted] = 1
         return likelihood
 
-    def judge(self, beliefs: Floats, noise: Noise, *, weigh: bool) -> Judgement:
+    def judge(self, beliefs: Floats, noise: Noise, *, trust: bool) -> Judgement:
         """Combine the answers with `beliefs`, the model's view of each text without its own answers.
 
         The model may choose among the labels that were given and may doubt them, but never supplies its own.
         """
         likelihood = self.likelihood(noise)
         posterior = _posterior(beliefs, likelihood)
-        labels = ((posterior if weigh else likelihood) * self._named).argmax(axis=1)
+        labels = ((likelihood if trust else posterior) * self._named).argmax(axis=1)
         chances = posterior[np.arange(len(labels)), labels].astype(np.float64)
-        weights = on_grid(np.clip(chances, MIN_WEIGHT, 1)) if weigh else np.ones(len(labels))
+        weights = np.ones(len(labels)) if trust else on_grid(np.clip(chances, MIN_WEIGHT, 1))
         return Judgement(posterior, labels, weights)
 
     def at_face_value(self) -> Judgement:
-        return self.judge(np.ones(self.shape, dtype=np.float32), UNKNOWN_NOISE, weigh=False)
+        return self.judge(np.ones(self.shape, dtype=np.float32), UNKNOWN_NOISE, trust=True)
 
     def estimate_noise(self, beliefs: Floats, noise: Noise) -> Noise:
         """Improve on `noise` by EM, with the true classes hidden."""

@@ -25,5 +25,5 @@ class Options(Struct, frozen=True, kw_only=True):
     """Added to the count of every word in every class."""
     unlabelled_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
     """What an unlabelled event counts for beside a labelled one. 0 turns EM off."""
-    weigh_answers: bool = True
-    """If false, every answer counts in full, however suspect."""
+    trust: bool = False
+    """Count every answer in full, however suspect."""

@@ -100,8 +100,7 @@ class Training:
         for _ in range(rounds):
             calibration = self.trial(recipe).calibration
             self.noise = self._answers.estimate_noise(calibration.beliefs, self.noise)
-            weigh = self._options.weigh_answers
-            self.judgement = self._answers.judge(calibration.beliefs, self.noise, weigh=weigh)
+            self.judgement = self._answers.judge(calibration.beliefs, self.noise, trust=self._options.trust)
             self._count()
         return calibration
 
