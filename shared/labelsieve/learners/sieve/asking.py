@@ -35,6 +35,7 @@ MIN_DOUBT = 0.02
 VAR_POWER = 1.0
 SECOND = 1.0
 SUSP = 0.0
+OVERLAP = 0.6
 IMP = 1.0
 
 
@@ -94,7 +95,8 @@ class Asker:
         """The row, the gain and whether the model is sure, best first."""
         if not labels or not len(rows):
             return []
-        probes = self._rng.binomial(labels, PROBE_SHARE + (PROBE_SHARE_IN_DRIFT - PROBE_SHARE) * drift**2)
+        overlap = OVERLAP * fit.ridge**2 / (fit.ridge**2 + 1)
+        probes = self._rng.binomial(labels, max(PROBE_SHARE, overlap, PROBE_SHARE_IN_DRIFT * drift**2))
         latest = rows[-PROBED_CANDIDATES:] if probes else rows[:0]
         scored = self.candidates.rescore(events, rows, model, labels, latest)
         places = self._rng.permutation(np.searchsorted(scored.rows, latest))
@@ -126,10 +128,7 @@ class Asker:
 
 def _freshness(fit: Fit, arrivals: Floats) -> Floats:
     latest = arrivals.max(initial=0, keepdims=True)
-    freshness = fit.timeline.fading(arrivals, latest)[:, 0]
-    if fit.timeline.swing:
-        freshness = freshness * np.exp((arrivals - latest) / fit.timeline.swing_length)
-    return freshness
+    return fit.timeline.fading(arrivals, latest)[:, 0]
 
 
 def _usual_distance(points: Points, space: Space) -> float:

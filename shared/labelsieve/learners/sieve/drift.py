@@ -21,8 +21,6 @@ PRICE_PER_CLASS = 1.0
 """The log likelihood that each part of a timeline must earn. A still stream should be taken for one."""
 FIRST_FADINGS = (0.03, 0.3)
 """Over all the answers."""
-FIRST_SWINGS = ((0.1, 3.0), (0.1, 20.0))
-"""As a share of the ridge, and in answers."""
 STEP = 2.0
 
 
@@ -62,7 +60,7 @@ class TimelineSearch:
             return timeline
         timeline = replace(timeline, breaks=tuple(b for b in timeline.breaks if b[0] > self._positions[0]))
         self._fit_ridge(timeline)
-        for changes in (self._new_breaks, self._sizes, self._rates, self._swings):
+        for changes in (self._new_breaks, self._sizes, self._rates):
             choices = [timeline, *changes(timeline, alarm)]
             if len(choices) > 1 and (chosen := min(choices, key=self._loss)) is not timeline:
                 timeline = chosen
@@ -89,16 +87,6 @@ class TimelineSearch:
         for rate in nearby if timeline.rate else [fading / span for fading in FIRST_FADINGS]:
             yield replace(timeline, rate=rate)
 
-    def _swings(self, timeline: Timeline, _: Alarm) -> Iterator[Timeline]:
-        swing, length = timeline.swing, timeline.swing_length
-        gap = float(np.median(np.diff(np.unique(self._positions))))
-        swings = [(share * self._ridge, answers * gap) for share, answers in FIRST_SWINGS]
-        if swing:
-            swings += [(0.0, 1.0), (swing * STEP, length), (swing / STEP, length)]
-            swings += [(swing, length * STEP), (swing, max(gap, length / STEP))]
-        for swing, length in swings:
-            yield replace(timeline, swing=swing, swing_length=length)
-
     def _fit_ridge(self, timeline: Timeline) -> None:
         covariance = self._covariance(timeline)
 
@@ -119,7 +107,7 @@ class TimelineSearch:
         return float(self._positions[MIN_SIDE + int(apart.argmin())])
 
     def _loss(self, timeline: Timeline) -> float:
-        parts = bool(timeline.rate) + bool(timeline.swing) + len(timeline.breaks)
+        parts = bool(timeline.rate) + len(timeline.breaks)
         losses = self._prefix_losses(self._covariance(timeline), self._targets, self._ridge)
         return float(losses[-1]) + self._price * parts
 

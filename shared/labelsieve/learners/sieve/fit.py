@@ -11,15 +11,16 @@ from labelsieve.learners.sieve.metric import Metric
 from labelsieve.learners.sieve.model import SieveModel
 from labelsieve.learners.sieve.regression import Regression
 from labelsieve.learners.sieve.space import Points, kernel
-from labelsieve.learners.sieve.timeline import Timeline
+from labelsieve.learners.sieve.timeline import BIAS, Timeline
 
 NEIGHBOURS = 5
 MIN_WEIGHT = 0.02
+TRUSTING_RIDGE = 0.7
+"""At this ridge, even a disbelieved answer keeps half its weight."""
 TOLERANCE = 0.05
 """A case whose weight or target is off by less than this waits for a later revision."""
 MAX_REVISED = 16
 """After one answer. Those that are furthest off go first."""
-RECENT_ANSWERS = 50
 
 
 class Fit:
@@ -72,13 +73,13 @@ class Fit:
         """The share of its full pull that each case should have."""
         if self._trust:
             return np.ones(len(self.cases))
-        return np.maximum(self.judgement.credence, MIN_WEIGHT)
+        # A large ridge already allows for wrong answers, and means that they cannot be told from hard cases.
+        least = max(MIN_WEIGHT, self.ridge / (self.ridge + TRUSTING_RIDGE))
+        return least + (1 - least) * self.judgement.credence
 
     @property
     def now(self) -> Floats:
-        """The position for which the model predicts: about that of the next answer."""
-        recent = np.sort(self.positions)[-RECENT_ANSWERS:]
-        return recent[-1:] + np.median(np.diff(recent, prepend=recent[0]))
+        return self.positions.max(keepdims=True)
 
     def fading(self) -> Floats:
         """How much of its say each case still has."""
@@ -86,7 +87,7 @@ class Fit:
 
     def model(self) -> SieveModel:
         coefficients = self.judge.sharpness * self.regression.coefficients
-        offsets = self.timeline.shared(self.now, self.positions)[0] @ coefficients
+        offsets = BIAS * coefficients.sum(axis=0)
         faded = coefficients * self.fading()[:, None]
         return SieveModel(
             self.classes, self.space, self.points, faded.astype(np.float32), offsets.astype(np.float32)

@@ -10,10 +10,10 @@ from labelsieve.learners.sieve.columns import Column, Columns
 from labelsieve.learners.sieve.regression import invert, with_noise
 from labelsieve.learners.sieve.space import Space, project, squared_distances
 from labelsieve.learners.sieve.texts import TextEncoder
-from labelsieve.learners.sieve.timeline import Timeline
+from labelsieve.learners.sieve.timeline import BIAS, FORGOTTEN, Timeline
 
 MAX_MIXED_COLUMNS = 160
-STRETCH_SPREAD = 0.2
+STRETCH_SPREAD = 0.3
 """The prior standard deviation of the logarithm of a column's scale."""
 MIXING_SPREAD = 0.3
 """The prior length of what a column gives to the others."""
@@ -114,7 +114,6 @@ class Evidence:
         texts = metric.encoder and metric.encoder.encode(events.texts or [""] * len(events))
         self._text_distances = texts.distances(texts).astype(float) if texts else None
         self._fading = timeline.fading(positions, positions)
-        self._shared = timeline.shared(positions, positions)
 
     def best(self, steps: int) -> Metric:
         options = {"maxfun": steps, "maxiter": steps, "maxls": 4}
@@ -130,8 +129,8 @@ class Evidence:
         if self._text_distances is not None:
             distances += metric.text_weight * self._text_distances
         radii = np.sqrt(np.abs(distances, out=distances), out=distances)
-        decay = np.exp(-np.minimum(radii, 30.0)) * self._fading
-        inverse, log_determinant = invert(with_noise((1 + radii) * decay + self._shared, metric.ridge))
+        decay = np.exp(-np.minimum(radii, FORGOTTEN)) * self._fading
+        inverse, log_determinant = invert(with_noise((1 + radii) * decay + BIAS, metric.ridge))
 
         # The targets' own scale has a closed form, and is put in.
         count, outputs = len(self._targets), self._targets.shape[1] - 1

@@ -24,8 +24,6 @@ MAX_UPDATE = 100
 SEARCH_ROWS, SEARCH_STEPS = 600, 8
 MIN_SEARCH_ROWS = 20
 BLATANT = 0.1
-"""Only answers believed less than this are left out of a search. Leaving out the merely doubtful would
-make overlapping classes look separable, and the next judgement harsher still."""
 ROUNDS_FROM_NOTHING = 4
 TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
 BETWEEN_ALARMS = 10
@@ -124,7 +122,7 @@ class Training:
     def _search(self, fit: Fit) -> Fit:
         self._search_timeline(fit)
         metric = self._rescaled()
-        believed = np.flatnonzero(fit.weights > BLATANT)
+        believed = np.flatnonzero(self._trust | ~_blatant(fit))
         rows = self._rng.permutation(believed)[:SEARCH_ROWS]
         targets = _varying(fit.regression.targets[rows] + 1 / len(self.classes))
         if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
@@ -189,6 +187,17 @@ class Training:
             _, scores = fit.model().score(join([case.event for case in new]))
             known.update(zip((case.key for case in new), scores, strict=True))
         return np.array([known[case.key] for case in cases])
+
+
+def _blatant(fit: Fit) -> Floats:
+    """The answers to leave out of a search: those that are disbelieved, and do not even name the runner-up.
+
+    One that does may be a hard case. Without those, overlapping classes would look separable, and each
+    judgement would make the next one harsher.
+    """
+    expected = fit.judgement.expected
+    named = np.max(expected * (fit.judgement.targets > 0), axis=1, keepdims=True)
+    return (fit.judgement.credence < BLATANT) & (np.count_nonzero(expected > named, axis=1) > 1)
 
 
 def _varying(shares: Floats) -> Floats:
