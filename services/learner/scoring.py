@@ -106,10 +106,10 @@ async def scoring(host: Host, store: RedisStore, *, expect_model: bool) -> Async
         audits=task.audit.share > 0,
     )
     link = Link(host, store, scorer)
-    await link.first_model(expected=expect_model)
     reader = Reader(
         host.topics.events, f"{task.name}.scorer", host.health, from_end=task.input.start == "latest"
     )
+    await link.first_model(expected=expect_model)
     async with Writer(host.health) as writer, reader, asyncio.TaskGroup() as tasks:
         agent = Scoring(host, reader, writer, link, scorer)
         tasks.create_task(agent.keep_in_touch())

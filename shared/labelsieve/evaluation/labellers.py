@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import rankdata
 
 from labelsieve.batch import Floats
 from labelsieve.classes import Classes
@@ -122,4 +121,4 @@ class _Geometry:
         own = to_centres[every, labels]
         to_centres[every, labels] = np.inf
         self.rival = to_centres.argmin(axis=1)
-        self.hardness = (rankdata(own - to_centres.min(axis=1)) - 0.5) / len(labels)
+        self.hardness = ((own - to_centres.min(axis=1)).argsort().argsort() + 0.5) / len(labels)

@@ -15,6 +15,10 @@ class Health:
         self._moved: dict[str, float] = {}
         self._waiting: dict[str, tuple[str, float]] = {}
 
+    def expect(self, part: str) -> None:
+        """The service is not healthy before this part first moves."""
+        self._moved[part] = -math.inf
+
     def moving(self, part: str) -> None:
         """From now on, this part must say so at least every STALLED_AFTER_SECONDS."""
         self._moved[part] = time.monotonic()
@@ -37,7 +41,7 @@ class Health:
         """Empty when the service is healthy."""
         now = time.monotonic()
         problems = {
-            part: f"no progress for {now - moved:.0f} s"
+            part: f"no progress for {now - moved:.0f} s" if math.isfinite(moved) else "starting"
             for part, moved in dict(self._moved).items()
             if now - moved > STALLED_AFTER_SECONDS
         }

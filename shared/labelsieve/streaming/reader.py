@@ -11,7 +11,7 @@ from aiokafka.errors import IllegalStateError, KafkaError
 
 from labelsieve.streaming.environment import kafka_options
 from labelsieve.streaming.health import Health
-from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect
+from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, until_done
 
 Records = Mapping[TopicPartition, list[ConsumerRecord]]
 
@@ -22,9 +22,10 @@ SESSION_TIMEOUT_MS = 8000
 WATCH_EVERY_SECONDS = 2.0
 
 
-def new_consumer(**options: Any) -> AIOKafkaConsumer:
+def new_consumer(*topics: str, **options: Any) -> AIOKafkaConsumer:
     """One that never commits by itself, and never sees an aborted transaction."""
     return AIOKafkaConsumer(
+        *topics,
         **kafka_options(),
         enable_auto_commit=False,
         auto_offset_reset="earliest",
@@ -49,9 +50,12 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.settled = False
         """In the group, and not in the middle of a rebalance."""
         self._moved = False
+        health.expect(topic)
 
     async def __aenter__(self) -> Self:
-        self.consumer = await connect(self._new_member, self._health, self.topic)
+        if self._from_end:
+            await until_done(self._skip_the_past, self._health, "skipping to the end")
+        self.consumer = await connect(self._new_member, self._health, f"joining {self._group}")
         self._watcher = asyncio.create_task(self._watch())
         return self
 
@@ -119,14 +123,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._finished = {}
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
-        if self._from_end:
-            # Committed at once, so that a crash before the first batch skips nothing more.
-            fresh = [partition for partition in assigned if await self.consumer.committed(partition) is None]
-            ends = await self.consumer.end_offsets(fresh) if fresh else {}
-            for partition, end in ends.items():
-                self.consumer.seek(partition, end)
-            await self.commit(ends)
         self.settled = True
+
+    async def _skip_the_past(self) -> None:
+        """Give a group that has never committed its first offsets, so that a restart skips nothing more."""
+        async with new_consumer(self.topic) as onlooker:
+            partitions = list(onlooker.assignment())
+        async with new_consumer(group_id=self._group) as outsider:
+            outsider.assign(partitions)
+            if all([await outsider.committed(partition) is None for partition in partitions]):
+                await outsider.commit(await outsider.end_offsets(partitions))
 
     def _new_member(self) -> AIOKafkaConsumer:
         consumer = new_consumer(

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
@@ -39,12 +40,8 @@ class Scanner:
 
 @contextlib.asynccontextmanager
 async def scanner(topic: str, health: Health) -> AsyncIterator[Scanner]:
-    def new_client() -> AIOKafkaConsumer:
-        consumer = new_consumer(fetch_max_wait_ms=IDLE_POLL_MS // 5)
-        # With no group, a subscriber is given every partition.
-        consumer.subscribe([topic])
-        return consumer
-
+    # With no group, a consumer is given every partition.
+    new_client = partial(new_consumer, topic, fetch_max_wait_ms=IDLE_POLL_MS // 5)
     consumer = await connect(new_client, health, f"scanning {topic}")
     try:
         yield Scanner(consumer, topic, health)

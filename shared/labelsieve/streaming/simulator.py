@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from itertools import chain
 
 import numpy as np
@@ -33,7 +33,7 @@ class Simulator:
         settings = host.task.simulation
         self._delay = settings.delay if role == "labeller" else settings.expert_delay
         self._rng = np.random.default_rng([host.task.seed, 4])
-        self._in_hand: deque[tuple[Records, asyncio.Future[list[None]]]] = deque()
+        self._in_hand: deque[tuple[Records, asyncio.Task[None]]] = deque()
 
     async def handle(self, records: Records) -> None:
         if records:
@@ -43,13 +43,21 @@ class Simulator:
                     answers.append(self._crowd.answer(read_question(record)))
                 except InputError as error:
                     rejections.append(rejection_message(record, str(error)))
-            rejecting = self._writer.send(self._topics.rejected, rejections)
-            self._in_hand.append((records, asyncio.gather(rejecting, *map(self._send_later, answers))))
+            await self._writer.send(self._topics.rejected, rejections)
+            self._in_hand.append((records, asyncio.create_task(self._send_all(answers))))
         while self._in_hand and (self._in_hand[0][1].done() or len(self._in_hand) > MAX_BATCHES_IN_HAND):
             oldest, answering = self._in_hand.popleft()
             await answering
             self.reader.finish(oldest)
         await self.reader.commit()
+
+    def close(self) -> None:
+        """Drop the answers that are not yet due. Their questions are not committed, so they come again."""
+        for _, answering in self._in_hand:
+            answering.cancel()
+
+    async def _send_all(self, answers: list[Answer]) -> None:
+        await asyncio.gather(*map(self._send_later, answers))
 
     async def _send_later(self, answer: Answer) -> None:
         await asyncio.sleep(answer_delay(self._delay, self._rng))
@@ -64,6 +72,7 @@ def serve_simulator(task: Task, role: Role, default_port: int) -> None:
     async def answering() -> AsyncIterator[Simulator]:
         reader = Reader(host.topics.questions_for(role), f"{task.name}.{host.service}", host.health)
         async with Writer(host.health) as writer, reader:
-            yield Simulator(host, role, crowd, reader, writer)
+            with closing(Simulator(host, role, crowd, reader, writer)) as simulator:
+                yield simulator
 
     run_agents(host, answer=answering)
