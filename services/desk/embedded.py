@@ -27,6 +27,7 @@ from .feed import Feed
 IDLE_SECONDS = 5.0
 """Expiries and rates move with the clock, so the loop asks this often even when nobody answers."""
 SAVE_EVERY_SECONDS = 1.0
+IDLE_SAVE_EVERY_SECONDS = 60.0
 
 
 class EmbeddedBackend:
@@ -69,7 +70,8 @@ class EmbeddedBackend:
         length = self._loop.trainer.ledger.length
         busy = self._feed.advance(answered=answered)
         self._unsaved |= answered or busy or length != self._loop.trainer.ledger.length
-        if self._unsaved and time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
+        pause = SAVE_EVERY_SECONDS if self._unsaved else IDLE_SAVE_EVERY_SECONDS
+        if time.monotonic() - self._saved_at >= pause:
             self._loop.save()
             self._feed.save()
             self._saved_at, self._unsaved = time.monotonic(), False

@@ -33,8 +33,8 @@ class Gate:
                 HTTPStatus.UNAUTHORIZED, "Sign in, or send an API token as `Authorization: Bearer`."
             )
         if request.method == "POST" and not by_token:
-            sent = request.headers.get(CSRF_HEADER) or (await request.post()).get("csrf", "")
-            if not hmac.compare_digest(str(sent).encode(errors="replace"), self.csrf_token(request).encode()):
+            sent = request.headers.get(CSRF_HEADER) or await form_field(request, "csrf")
+            if not hmac.compare_digest(sent.encode(errors="replace"), self.csrf_token(request).encode()):
                 raise RefusedError(
                     HTTPStatus.UNAUTHORIZED, "This page is from another session. Load it again."
                 )
@@ -80,6 +80,13 @@ class Gate:
     def _cookie(self, request: web.Request) -> str:
         """Browsers share cookies between the ports of a host, so each desk's has a name of its own."""
         return f"labelsieve-{self.accounts.seal(f'cookie {request.host}')[:12]}"
+
+
+async def form_field(request: web.Request, name: str) -> str:
+    try:
+        return str((await request.post()).get(name, ""))
+    except (ValueError, LookupError):
+        raise RefusedError(HTTPStatus.BAD_REQUEST, "That form cannot be read.") from None
 
 
 def refuse_cross_site(request: web.Request) -> None:

@@ -11,7 +11,7 @@ from labelsieve.status import read_status
 
 from .backend import RefusedError
 from .desk import Desk
-from .gate import Gate
+from .gate import Gate, form_field
 from .overview import overview
 
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
@@ -47,8 +47,8 @@ class Pages:
         return self._sign_in_page(HTTPStatus.OK, name="", problem=None)
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        form, response = await request.post(), redirect("/")
-        name, password = str(form.get("name", "")), str(form.get("password", ""))
+        name, password = await form_field(request, "name"), await form_field(request, "password")
+        response = redirect("/")
         try:
             await self._gate.sign_in(request, response, name, password)
         except RefusedError as error:

@@ -18,7 +18,7 @@ class NextRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 class AnswerRequest(Struct, frozen=True, forbid_unknown_fields=True):
     question: Name
-    label: Name | int | None
+    label: Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None
     id: Name | None = None
     none_of_these: bool = False
     new_class: bool = False

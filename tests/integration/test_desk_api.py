@@ -128,6 +128,18 @@ async def test_guesses_sent_at_once_are_slowed_down_too(rig):
 
 
 @with_rig
+async def test_a_garbled_form_is_the_senders_error(rig):
+    form = "application/x-www-form-urlencoded"
+    for kind, body in [
+        (form, b"name=\xff"),
+        (f"{form}; charset=none", b"name=x"),
+        ("multipart/form-data", b"x"),
+    ]:
+        response = await rig.client.post("/sign-in", data=body, headers={"Content-Type": kind})
+        assert 400 <= response.status < 500
+
+
+@with_rig
 async def test_an_audit_looks_like_a_review_and_only_a_review_is_explained(rig):
     await rig.ask("audit", "first", prediction="the guess")
     await rig.ask("review", "second", reason="the reason")

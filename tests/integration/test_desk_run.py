@@ -1,0 +1,131 @@
+"""`labelsieve run` as a process, with people in Chromium and the example script."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from labelsieve.messages import Answer
+from labelsieve.stores.models import load_model
+from labelsieve.stores.sqlite import SqliteStore
+from tests.support.desk import Run, chromium, labelsieve, post, press, shown, sign_in, take
+from tests.support.waiting import until
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+MARKUP = "<img src=x onerror=alert(1)>"
+TOPICS = ("billing", "bug", "other")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def tickets(tmp_path):
+    rows = ({"text": f"{TOPICS[n % 3]} {n * 7919:x} {n} {MARKUP}", "label": "hidden"} for n in range(90))
+    path = tmp_path / "tickets.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def exported(run):
+    return [json.loads(line) for line in labelsieve("export", "--state", run.state).splitlines()]
+
+
+def last_answer(store):
+    return max(number for number, entry in enumerate(store.read(0), 1) if isinstance(entry, Answer))
+
+
+def test_a_person_works_by_keyboard_through_a_restart(tmp_path, tickets, browser):
+    with Run(tmp_path, tickets, "--classes", ",".join(TOPICS)) as run, browser.new_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        sign_in(page, run.url, "one", run.add_user("one"))
+        first = shown(page)
+        assert MARKUP in first
+        assert "hidden" not in page.locator("main").inner_text()
+
+        press(page, "2")
+        assert shown(page) != first
+        press(page, "ArrowLeft")
+        assert shown(page) == first
+        press(page, "1")
+        expect(page.locator("#last")).to_have_text("Saved: billing")
+        skipped = shown(page)
+        press(page, "ArrowRight")
+        during = shown(page)
+
+        run.kill()
+        press(page, "3")
+        expect(page.get_by_role("alert")).to_contain_text("Not saved yet")
+        run.start()
+        expect(page.locator("#last")).to_have_text("Saved: other")
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+        said = {row["text"]: [(a["label"], a["superseded"]) for a in row["answers"]] for row in exported(run)}
+        assert said == {first: [("bug", True), ("billing", False)], during: [("other", False)]}
+        assert skipped not in said
+        assert all(url.startswith(f"{run.url}/") for url in requests)
+
+        shown(page)
+        labelsieve("user", "remove", "one", "--state", run.state)
+        page.keyboard.press("1")
+        page.wait_for_url("**/sign-in")
+        assert len(exported(run)) == 2
+
+
+def test_a_grid_is_drawn_and_an_idle_page_lets_its_question_go(tmp_path, browser):
+    (tmp_path / "dots.csv").write_text("a,b,c,d\n0,1,2,4\n")
+    (tmp_path / "task.toml").write_text(
+        'name = "dots"\nclasses = [7, 8]\ndesk = {grid = [2, 2], lease = "5s"}'
+    )
+    with (
+        Run(tmp_path, tmp_path / "dots.csv", "--task", tmp_path / "task.toml") as run,
+        browser.new_page() as page,
+    ):
+        token = run.add_user("script", "--token")
+        sign_in(page, run.url, "one", run.add_user("one"))
+        expect(page.locator("#event rect")).to_have_count(4)
+        shades = [cell.get_attribute("opacity") for cell in page.locator("#event rect").all()]
+        assert shades == ["0", "0.25", "0.5", "1"]
+        expect(page.get_by_role("heading", name="Paused")).to_be_visible()
+        post(run.url, token, "skip", question=take(run.url, token)["id"])
+        press(page, "Enter")
+        press(page, "8")
+        expect(page.locator("#last")).to_have_text("Saved: 8")
+        expect(page.get_by_role("heading", name="Nothing to answer")).to_be_visible()
+
+
+def test_the_example_script_spends_the_budget_once_over_two_runs(tmp_path, tickets):
+    def answer_all():
+        command = [sys.executable, EXAMPLES / "answer_over_http.py", run.url]
+        subprocess.run(command, env=os.environ | {"LABELSIEVE_TOKEN": token}, check=True)
+        return run.totals()["labeller_answers"] == 30
+
+    with Run(tmp_path, tickets, "--classes", ",".join(TOPICS), "--labels", "30") as run:
+        token = run.add_user("keywords", "--token")
+        post(run.url, token, "answer", question=take(run.url, token)["id"], label=None)
+    assert run.exit_code == 0
+
+    with Run(tmp_path, tickets) as run:
+        until(answer_all, "30 answers")
+        assert (run.totals()["label_questions"], run.totals()["events"]) == (30, 90)
+        assert sum(row["label"] == row["text"].split()[0] for row in exported(run)) == 29
+
+        with closing(SqliteStore(run.state, create=False)) as store:
+            until(lambda: (saved := load_model(store)) and saved.entry >= last_answer(store), "the model")
+        predictions = labelsieve("predict", tickets, "--state", run.state).splitlines()
+        assert len(predictions) == 90
+
+
+def test_run_imports_no_service_library():
+    script = "import sys, labelsieve_services.cli, labelsieve_services.desk.embedded; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"aiokafka", "faust", "kafka", "prometheus_client", "redis"} & set(imported.stdout.split())
