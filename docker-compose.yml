@@ -37,12 +37,12 @@ x-service: &service
       - python
       - -Sc
       - |
-        import http.client, os
-        service = http.client.HTTPConnection("127.0.0.1", os.environ["LABELSIEVE_PORT"])
-        service.request("GET", "/health")
-        reply = service.getresponse()
-        print(reply.read().decode())
-        raise SystemExit(reply.status != 200)
+        import os, socket  # An HTTP client would take several times as long to import.
+        service = socket.create_connection(("127.0.0.1", os.environ["LABELSIEVE_PORT"]))
+        service.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        reply = service.makefile().read()
+        print(reply)
+        raise SystemExit(reply.split()[1] != "200")
 
 x-service-with-store: &service-with-store
   <<: *service

@@ -43,8 +43,9 @@ jobs:
         run: python3 -m deploy.grafana.check "$PROMETHEUS" digits banking77
       - name: Both learners improve, and Prometheus finds both replicas
         run: |
-          accuracy='labelsieve_held_out_accuracy_ratio'
-          .github/expect "count(max by (task) ($accuracy - min_over_time(${accuracy}[10m])) > 0.05) == 2"
+          # From their examples alone, they are near 0.6 and 0.3.
+          .github/expect 'labelsieve_held_out_accuracy_ratio{task="digits"} > 0.85'
+          .github/expect 'labelsieve_held_out_accuracy_ratio{task="banking77"} > 0.4'
           .github/expect 'count(labelsieve_healthy{task="digits", service="learner"} == 1) == 2'
       - name: Grafana has both dashboards, and no way in
         run: |

@@ -77,7 +77,7 @@ QUESTIONS: dict[str, list[Panel]] = {
             {"audited": _audited("estimate"), "low": _audited("low"), "high": _audited("high")},
             in_overview=True,
             band=("low", "high"),
-            when_empty="No audit is answered yet",
+            when_empty="No answered audit in the window",
         ),
         Panel(
             "Audits in the window",
