@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.errors import IllegalStateError
 
 from labelsieve.errors import FencedError, InputError, StoreUnavailableError
 from labelsieve.inputs.labelled import Labelled
@@ -94,10 +93,6 @@ class Training:
         await self._run(reign.publish)
         await self._send_outbox(reign, already_sent=sent)
         await self._run(reign.advance, scanned)
-        try:
-            self.reader.consumer.seek(self._answers, end)
-        except IllegalStateError:
-            return
         self._reign = reign
         log.info("took over as trainer at ledger entry %d", reign.trainer.ledger.length)
 

@@ -2,8 +2,6 @@
 
 import itertools
 import logging
-import signal
-import sys
 import time
 from contextlib import closing
 
@@ -27,7 +25,6 @@ log = logging.getLogger(__name__)
 
 
 def serve(task: Task) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     events = replayed(task.simulation.data, task)[0].events
     host = start_host("producer", task, DEFAULT_PORT)
     while True:

@@ -1,4 +1,4 @@
-"""A task's state as Prometheus metrics. Every replica reads it from the store, so all give the same figures."""
+"""A task's state as Prometheus metrics. They come from the store, so every replica gives the same."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""optdigits through real Kafka, Redis and Prometheus, at 100 events a second, with answers after about 0.2 s."""
+"""optdigits through real Kafka, Redis and Prometheus, at 100 events a second, answered in about 0.2 s."""
 
 from collections import Counter
 

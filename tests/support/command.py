@@ -3,7 +3,6 @@
 import json
 
 from click.testing import CliRunner
-
 from labelsieve_services.cli import main
 
 

@@ -1,4 +1,4 @@
-"""Faults to inflict on a running Rig. Each returns once it has lifted what it did; none helps the recovery."""
+"""Faults to inflict on a running Rig. Each lifts what it did, and none helps the recovery."""
 
 import random
 import shutil

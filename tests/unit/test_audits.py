@@ -58,7 +58,7 @@ def test_the_report_counts_unanswered_audits_and_forgets_those_outside_the_windo
 
 
 def audited_run(budget, rng):
-    """Ten days of a stream that is busy by day, when its accuracy is lower, and whose accuracy also climbs."""
+    """Ten days of a stream that is busy and harder by day, and whose accuracy climbs."""
     meter, log = Meter(budget), AuditLog(1e9, Classes(["right", "wrong"]))
     sampler, event = Sampler(meter, 0.0), Event("e", {})
     start, events, right = rng.uniform(0.55, 0.9), 0, 0
@@ -87,8 +87,6 @@ def test_the_interval_covers_the_truth_and_is_about_as_narrow_as_wilsons(budget)
     runs = [audited_run(budget, rng) for _ in range(1000)]
     coverage = np.mean([found.low <= truth <= found.high for found, truth in runs])
     widths = [(found.high - found.low) / np.ptp(wilson(found.accuracy, found.audits)) for found, _ in runs]
-    print(
-        f"coverage {coverage:.3f}, width {np.mean(widths):.3f} of Wilson's on average, {max(widths):.3f} at most"
-    )
+    print(f"coverage {coverage:.3f}, mean width {np.mean(widths):.3f}, widest {max(widths):.3f}")
     assert coverage >= 0.93
     assert max(widths) <= 1.2

@@ -52,6 +52,8 @@ class Trainer:
         """Events in the ledger that lack the task's present fields."""
         self._pool = Pool(self.learner.pool_size)
         self._audits = Sampler(self.ledger.budgets.audits, store.now())
+        self._declined: Allowance | None = None
+        """What the learner would not spend. It is not offered again until something changes."""
         self._release: Release | None = None
         self._features: frozenset[str] = frozenset()
         self._version = max(store.number("model_version"), version_floor)
@@ -97,6 +99,7 @@ class Trainer:
         return refused
 
     def consider(self, offer: Offer) -> None:
+        self._declined = None
         self._pool.add(offer.candidates)
         self._audits.add(offer.draws, offer.predicted)
         self._observe(offer.sample)
@@ -113,14 +116,13 @@ class Trainer:
         raised = list(self.ledger.for_expert)[:reviews]
         asked += self._ask_again(raised, "review", now, seen)
         reviews -= len(raised)
-        while labels or reviews:
-            allowance = Allowance(labels, reviews, seen, final, costs.cost("labeller"), costs.cost("expert"))
+        allowance = Allowance(labels, reviews, seen, final, costs.cost("labeller"), costs.cost("expert"))
+        while (labels or reviews) and allowance != self._declined:
             plan = self.learner.plan(self._pool.events, allowance)
-            questions = self._carry_out(plan, allowance, now)
-            asked += questions
-            if questions or not plan.ask or not labels:
-                break
-            # The learner chose only replays of events in the ledger. They have left the pool, so try again.
+            if questions := self._carry_out(plan, allowance, now):
+                return asked + questions
+            # If the learner chose only replays of events in the ledger, they have left the pool: try again.
+            self._declined = None if plan.ask and labels else allowance
         return asked
 
     def release(self, *, renew: bool = False) -> Release | None:
@@ -207,6 +209,7 @@ class Trainer:
             else:
                 self.unusable += 1
         if cases:
+            self._declined = None
             self.learner.learn(cases, classes.names)
 
     def _observe(self, sample: Batch) -> None:

@@ -1,5 +1,7 @@
 """What every service does first: logs, the /health and /metrics pages, and the topics."""
 
+import signal
+import sys
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -49,6 +51,7 @@ class Host:
 def start_host(service: str, task: Task, default_port: int) -> Host:
     """Serve the two pages from a thread, and return once the task's topics exist."""
     host = Host.of(service, task)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
     class Pages(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

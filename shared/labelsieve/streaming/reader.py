@@ -19,6 +19,8 @@ IDLE_POLL_MS = 100
 MAX_BATCH = 2000
 SESSION_TIMEOUT_MS = 8000
 """How long a dead replica's partitions wait. Kafka's default minimum is 6000."""
+MAX_POLL_INTERVAL_MS = 3_600_000
+"""A trainer does not poll while it rebuilds from a long ledger, and must keep its partition."""
 WATCH_EVERY_SECONDS = 2.0
 
 
@@ -55,7 +57,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     async def __aenter__(self) -> Self:
         if self._from_end:
             await until_done(self._skip_the_past, self._health, "skipping to the end")
-        self.consumer = await connect(self._new_member, self._health, f"joining {self._group}")
+        self._consumer = await connect(self._new_member, self._health, f"joining {self._group}")
         self._watcher = asyncio.create_task(self._watch())
         return self
 
@@ -64,18 +66,18 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         with contextlib.suppress(TimeoutError, KafkaError):
             async with asyncio.timeout(REQUEST_TIMEOUT_MS / 2000):
                 await self.commit()
-                await self.consumer.stop()
+                await self._consumer.stop()
 
     @property
     def holds_any(self) -> bool:
-        return self.settled and bool(self.consumer.assignment())
+        return self.settled and bool(self._consumer.assignment())
 
     async def batches(self) -> AsyncIterator[Records]:
         while True:
             try:
                 # While the group is changing, getmany waits past its own timeout.
                 async with asyncio.timeout(1):
-                    records = await self.consumer.getmany(
+                    records = await self._consumer.getmany(
                         timeout_ms=IDLE_POLL_MS, max_records=self.batch_size
                     )
             except TimeoutError:
@@ -93,7 +95,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def commit(self, offsets: Mapping[TopicPartition, int] | None = None) -> bool:
         """Commit what is finished. A failure costs only some repeats, so it is not an error."""
-        held = self.consumer.assignment()
+        held = self._consumer.assignment()
         due = {
             tp: offset
             for tp, offset in (self._finished if offsets is None else offsets).items()
@@ -102,7 +104,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             if due:
                 async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
-                    await self.consumer.commit(due)
+                    await self._consumer.commit(due)
         except (KafkaError, IllegalStateError, TimeoutError):
             return False
         self._finished = {tp: at for tp, at in self._finished.items() if tp in held and at != due.get(tp)}
@@ -112,7 +114,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Whether the broker agrees that this member holds the partition: it takes commits from no other."""
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
-                committed = await self.consumer.committed(partition)
+                committed = await self._consumer.committed(partition)
         except (KafkaError, TimeoutError):
             return False
         return await self.commit({partition: committed or 0})
@@ -138,6 +140,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         consumer = new_consumer(
             group_id=self._group,
             session_timeout_ms=SESSION_TIMEOUT_MS,
+            max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
             heartbeat_interval_ms=SESSION_TIMEOUT_MS // 8,
             fetch_max_wait_ms=IDLE_POLL_MS,
             partition_assignment_strategy=(StickyPartitionAssignor,),
@@ -155,9 +158,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.sleep(WATCH_EVERY_SECONDS if self.settled else 0.2)
 
     async def _measure_lag(self) -> None:
-        held = list(self.consumer.assignment())
-        ends = await self.consumer.end_offsets(held or [TopicPartition(self.topic, 0)])
-        self.lag = {tp.partition: max(0, ends[tp] - await self.consumer.position(tp)) for tp in held}
+        held = list(self._consumer.assignment())
+        ends = await self._consumer.end_offsets(held or [TopicPartition(self.topic, 0)])
+        self.lag = {tp.partition: max(0, ends[tp] - await self._consumer.position(tp)) for tp in held}
         if self.settled and (self._moved or not any(self.lag.values())):
             self._health.moving(self.topic)
         self._moved = False

@@ -1,0 +1,1 @@
+"""The learner service on a real broker: python -m benchmarks.streaming"""

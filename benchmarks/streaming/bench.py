@@ -1,0 +1,129 @@
+"""Servers, topics and processes, and how they are measured. It reads /proc, so it needs Linux."""
+
+import json
+import os
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import redis
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from benchmarks.streaming.events import Stream
+from deploy.stack import Service
+from labelsieve import Answer, Event, Question, Task
+from labelsieve.loop.ledger import Ledger
+from labelsieve.messages import Notes, question_id
+from labelsieve.stores.redis import RedisStore
+
+PARTITIONS = 4
+NOISE = 0.3
+TASK = """
+name = "{name}"
+classes = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+input.topic = "{topic}"
+budget.labeller = {labeller}
+budget.expert = {{ total = 0 }}
+"""
+
+
+class Peer(Service):
+    def _prepare(self):
+        return [sys.executable, "-m", "benchmarks.streaming.peers", *self._args]
+
+
+def cpu_seconds(processes):
+    fields = [
+        Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split() for process in processes
+    ]
+    return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_megabytes(process):
+    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+class Bench:
+    def __init__(self, folder, kafka, redis_server):
+        self.folder = folder
+        self.kafka, self.redis_server = kafka, redis_server
+        self.bootstrap = kafka.bootstrap
+        self.servers = {"bootstrap.servers": kafka.bootstrap}
+        self.env = {"LABELSIEVE_KAFKA": kafka.bootstrap, "LABELSIEVE_REDIS": redis_server.url}
+        self.redis = redis.from_url(redis_server.url)
+        self.stream = Stream()
+        self._admin = AdminClient(self.servers)
+        self._watcher = Consumer({**self.servers, "group.id": "watcher"})
+
+    def new_topic(self):
+        name = f"bench-{uuid.uuid4().hex[:8]}"
+        self._admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
+        return name
+
+    def fill(self, topic, events, rows=1):
+        """In one transaction, so that readers who are already waiting find the whole backlog at once."""
+        settings = {"transactional.id": topic, "transaction.timeout.ms": 900_000, "linger.ms": 50}
+        producer = Producer({**self.servers, **settings})
+        producer.init_transactions()
+        producer.begin_transaction()
+        for number, first in enumerate(range(0, events, rows)):
+            producer.produce(
+                topic, self.stream.record(first, rows), b"%d" % first, partition=number % PARTITIONS
+            )
+            if first % 50_000 == 0:
+                producer.flush()
+        producer.commit_transaction()
+        return topic
+
+    def length(self, topic):
+        ends = (
+            self._watcher.get_watermark_offsets(TopicPartition(topic, p), timeout=60)
+            for p in range(PARTITIONS)
+        )
+        return sum(end for _, end in ends)
+
+    def taught_task(self, topic, answers, labeller=None):
+        """A task whose ledger holds this many noisy answers and, without a budget, can ask no more."""
+        name = f"task-{uuid.uuid4().hex[:8]}"
+        path = self.folder / f"{name}.toml"
+        path.write_text(TASK.format(name=name, topic=topic, labeller=labeller or f"{{ total = {answers} }}"))
+        task, rng, entries = Task.load(path), np.random.default_rng(0), []
+        for number in range(answers):
+            event = Event(f"past-{number}", {"features": json.loads(self.stream.event(number))["features"]})
+            asked = Question(
+                question_id(event.key, "label", 0), "labeller", "label", event, (), 0, 0, (), Notes(0)
+            )
+            entries += [asked, Answer(asked.id, "labeller", self.noisy_label(number, rng), "past", 0.0)]
+        store = self.store(task)
+        store.take_over()
+        Ledger(task, store).record(entries)
+        store.put({"sent_through": b"%d" % len(entries)})
+        self.service("topics", path).run()
+        return task, path
+
+    def noisy_label(self, event_id, rng):
+        truth = int(self.stream.label(event_id))
+        return str((truth + rng.integers(1, 10)) % 10 if rng.random() < NOISE else truth)
+
+    def store(self, task):
+        return RedisStore(self.env["LABELSIEVE_REDIS"], task.name)
+
+    def service(self, kind, task_file, number=0):
+        return Service(
+            self.folder, f"{task_file.stem}-{kind}-{number}", ["serve", kind, "--task", task_file], self.env
+        )
+
+    def events_per_cpu_second(self, processes, output, events, on_tick=None):
+        """From the first tenth of the events to the last, so that starting up is left out."""
+        start = None
+        while (done := self.length(output)) < events:
+            assert all(process.running for process in processes), processes[0].log_text()
+            if start is None and done >= events / 10:
+                start = done, cpu_seconds(processes)
+            if on_tick:
+                on_tick(done)
+            time.sleep(0.1)
+        return (done - start[0]) / (cpu_seconds(processes) - start[1])
