@@ -79,7 +79,7 @@ class Training:
         # A replica that was paused may only think that it holds the partition. The broker knows.
         if not await self.reader.confirm(self._answers):
             return
-        self._host.health.done("trainer")
+        self._host.health.expect("trainer")
         reign = await self._run(self._new_reign)
         # Nothing is asked until the store has all that the topics have.
         sent, scanned = await self._restore_questions(reign)

@@ -134,8 +134,10 @@ class RedisStore(Store):
     def post(self, mailbox: str, message: bytes) -> None:
         """Leave a message for the trainer. If it falls behind, the oldest are dropped."""
         key = self._prefix + mailbox
+        # Not a pipeline, whose errors quote their arguments, and so would put events in the log.
         with _errors():
-            self._client.pipeline().rpush(key, message).ltrim(key, -MAX_WAITING_OFFERS, -1).execute()
+            if self._client.rpush(key, message) > MAX_WAITING_OFFERS:
+                self._client.ltrim(key, -MAX_WAITING_OFFERS, -1)
 
     def collect(self, mailbox: str) -> list[bytes]:
         with _errors():
