@@ -8,9 +8,10 @@ from labelsieve.batch import Batch, Floats, Ints
 from labelsieve.learners.sieve.model import SieveModel, closeness, softmax
 from labelsieve.learners.sieve.space import Points
 
-BEST_RESCORED = 32
-STALEST_RESCORED = 96
-"""Both for each label to be spent."""
+BEST_RESCORED, STALEST_RESCORED = 32, 96
+"""For each label to be spent."""
+TEXT_COST = 3
+"""Texts are dearer to score, so this many times fewer are."""
 _ARRIVAL, _SCORED, _WORTH = range(3)
 
 
@@ -35,6 +36,11 @@ class Candidates:
         """For each candidate, about where it stood in the stream."""
         return self._notes[:, _ARRIVAL]
 
+    @property
+    def worth(self) -> Floats:
+        """For each candidate, how close to a tie it was when last scored."""
+        return self._notes[:, _WORTH]
+
     def follow(self, events: Batch, events_seen: int) -> None:
         """Take these as the candidates. Any that were not among the last ones have just arrived."""
         fresh = len(self._notes)
@@ -45,11 +51,12 @@ class Candidates:
     def rescore(self, events: Batch, rows: Ints, model: SieveModel, labels: int, also: Ints) -> Scored:
         """Score the new among these rows, those that were best, and those that have waited longest."""
         self._plans += 1
+        effort = labels / (TEXT_COST if model.space.encoder else 1)
         scored, worth = self._notes[rows, _SCORED], self._notes[rows, _WORTH]
-        stalest = np.argsort(scored, kind="stable")[: np.isinf(scored).sum() + STALEST_RESCORED * labels]
-        best = np.argsort(-worth, kind="stable")[: BEST_RESCORED * labels]
+        stalest = np.argsort(scored, kind="stable")[: np.isinf(scored).sum() + int(STALEST_RESCORED * effort)]
+        best = np.argsort(-worth, kind="stable")[: int(BEST_RESCORED * effort)]
         rows = np.union1d(rows[np.union1d(stalest, best)], also)
-        points = model.space.place(events.take(rows))
+        points = model.space.place(events.pick(rows))
         logits = model.logits(points)
         self._notes[rows, _SCORED], self._notes[rows, _WORTH] = self._plans, closeness(softmax(logits))
         return Scored(rows, points, logits, self._notes[rows, _WORTH])

@@ -95,7 +95,10 @@ class TimelineSearch:
 
         for direction in (1, -1):
             best = loss(0)
-            while RIDGE_RANGE[0] < self._ridge * STEP**direction < RIDGE_RANGE[1] and (found := loss(direction)) < best:
+            while (
+                RIDGE_RANGE[0] < self._ridge * STEP**direction < RIDGE_RANGE[1]
+                and (found := loss(direction)) < best
+            ):
                 best, self._ridge = found, self._ridge * STEP**direction
 
     def _cleanest_cut(self, timeline: Timeline) -> float:

@@ -44,6 +44,7 @@ class Fit:
         self.positions = np.array([case.position for case in cases], dtype=float)
         self.answers = Answers.of(cases, classes)
         self._trust = trust
+        self._model: SieveModel | None = None
         covariance = self._covariance(self.points, self.positions)
         self.regression = Regression(covariance, self.ridge + doubts, self._centred(self.answers.named()))
         np.fill_diagonal(covariance, -np.inf)
@@ -81,17 +82,20 @@ class Fit:
     def now(self) -> Floats:
         return self.positions.max(keepdims=True)
 
+    @property
+    def shares(self) -> Floats:
+        """For each case, the label that the regression learns, as a share for each class."""
+        return self.regression.targets + 1 / len(self.classes)
+
     def fading(self) -> Floats:
         """How much of its say each case still has."""
         return self.timeline.fading(self.positions, self.now)[:, 0]
 
     def model(self) -> SieveModel:
-        coefficients = self.judge.sharpness * self.regression.coefficients
-        offsets = BIAS * coefficients.sum(axis=0)
-        faded = coefficients * self.fading()[:, None]
-        return SieveModel(
-            self.classes, self.space, self.points, faded.astype(np.float32), offsets.astype(np.float32)
-        )
+        """The same object until the fit changes."""
+        if self._model is None:
+            self._model = self._new_model()
+        return self._model
 
     def uncertainty(self, points: Points) -> Floats:
         """The posterior covariance of the regression at these points, now."""
@@ -103,6 +107,14 @@ class Fit:
     def nearest(self, row: int) -> Ints:
         neighbours: Ints = self._neighbours[row]
         return neighbours[neighbours >= 0]
+
+    def _new_model(self) -> SieveModel:
+        coefficients = self.judge.sharpness * self.regression.coefficients
+        offsets = BIAS * coefficients.sum(axis=0)
+        faded = coefficients * self.fading()[:, None]
+        return SieveModel(
+            self.classes, self.space, self.points, faded.astype(np.float32), offsets.astype(np.float32)
+        )
 
     def _covariance(self, points: Points, positions: Floats) -> Floats:
         similarities = kernel(self.space.distances(self.points, points))
@@ -137,6 +149,7 @@ class Fit:
         return self.judge.judge(self.answers, means, variances, self._neighbours), variances
 
     def _revise(self, limit: int, changed: Ints) -> None:
+        self._model = None
         # A case pulls in proportion to 1 / (variance + noise), so this noise scales its pull by its weight.
         full = self.variances + self.ridge
         weights = self.weights

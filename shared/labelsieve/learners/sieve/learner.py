@@ -7,15 +7,18 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from labelsieve.batch import Batch
+from labelsieve.batch import Batch, join
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Plan, Verdict
+from labelsieve.learners.sieve import reviews
 from labelsieve.learners.sieve.asking import Asker
 from labelsieve.learners.sieve.model import SieveModel
 from labelsieve.learners.sieve.texts import TFIDF
 from labelsieve.learners.sieve.training import SAMPLE_SIZE, Training
 
 SUSPECT = 0.5
-MAX_WAITING = 5000
+TIE_BREAK = 1e-6
+MAX_WAITING = 500
+"""The latest open questions, with which a new one is compared."""
 
 
 class SieveOptions(Struct, frozen=True, kw_only=True):
@@ -36,7 +39,6 @@ class SieveLearner(Learner):
         self._asker = Asker(options.encoder, rng)
         self._waiting: dict[str, Case] = {}
         self._arrivals: dict[str, int] = {}
-        self._model: SieveModel | None = None
 
     def learn(self, cases: Sequence[Case], classes: tuple[str, ...]) -> None:
         self._training.classes = classes
@@ -50,34 +52,31 @@ class SieveLearner(Learner):
                 if len(self._waiting) > MAX_WAITING:
                     del self._waiting[next(iter(self._waiting))]
             self._training.put(case)
-            if self._training.stale:
-                self._model = None
 
     def observe(self, sample: Batch) -> None:
         self._training.observe(sample)
 
     def model(self) -> SieveModel | None:
-        if (self._model is None or self._training.stale) and (fit := self._training.fit()):
-            self._model = fit.model()
-        return self._model
+        fit = self._training.fit()
+        return fit.model() if fit else None
 
     def plan(self, candidates: Batch, allowance: Allowance) -> Plan:
         self._asker.candidates.follow(candidates, allowance.events_seen)
-        model, fit, waiting = self.model(), self._training.fit(), list(self._waiting.values())
-        if model is None or fit is None:
-            plan = self._asker.first_plan(candidates, waiting, allowance.labels)
+        opened = join([case.event for case in self._waiting.values()])
+        if fit := self._training.fit():
+            picks = self._asker.picks(fit, candidates, opened, allowance, self._training.drift())
+            for_expert, seconds = reviews.choose(fit, self._training.cases, allowance, picks.gains)
+            plan = Plan(picks.rows[: len(picks.gains) - len(seconds)], seconds, for_expert, picks.outdated)
         else:
-            cases = [self._training.cases[key] for key in fit.rows]
-            plan = self._asker.plan(fit, model, candidates, waiting, cases, allowance, self._training.drift())
+            plan = Plan(ask=self._asker.first_picks(candidates, opened, allowance.labels))
         self._arrivals = {candidates.ids[row]: int(self._asker.candidates.arrivals[row]) for row in plan.ask}
         return plan
 
     def verdicts(self) -> Mapping[str, Verdict]:
-        self.model()
         if (fit := self._training.fit()) is None:
             return {}
         believed, rows = fit.judgement.believed, np.arange(len(fit.cases))
-        leading = (fit.answers.named() + 1e-6 * believed).argmax(axis=1)
+        leading = (fit.answers.named() + TIE_BREAK * believed).argmax(axis=1)
         suspicions = (1 - believed[rows, leading]).clip(0, 1).tolist()
         labels, confidences = believed.argmax(axis=1).tolist(), believed.max(axis=1).tolist()
         return {
@@ -89,17 +88,12 @@ class SieveLearner(Learner):
         }
 
     def explain(self, key: str) -> str:
-        self.model()
         fit = self._training.fit()
         if fit is None or key not in fit.rows or not fit.cases[fit.rows[key]].votes:
             return "The model holds no labeller's answer about this event."
-        row = fit.rows[key]
-        vote, expected = fit.cases[row].votes[0], fit.judgement.expected[row]
-        rival = fit.classes[expected.argmax()]
-        return f"{vote.labeller} said {vote.label!r}, and the other answers point to {rival!r}."
+        return reviews.explain(fit, fit.rows[key])
 
     def insight(self) -> Insight:
-        self.model()
         fit, judge = self._training.fit(), self._training.judge
         if fit is None or not len(fit.answers.rows):
             return Insight(drift=self._training.drift())

@@ -10,7 +10,7 @@ from labelsieve.learners.sieve.columns import Column, Columns
 from labelsieve.learners.sieve.regression import invert, with_noise
 from labelsieve.learners.sieve.space import Space, project, squared_distances
 from labelsieve.learners.sieve.texts import TextEncoder
-from labelsieve.learners.sieve.timeline import BIAS, FORGOTTEN, Timeline
+from labelsieve.learners.sieve.timeline import BIAS, FORGOTTEN
 
 MAX_MIXED_COLUMNS = 160
 STRETCH_SPREAD = 0.3
@@ -38,7 +38,7 @@ class Metric:
     """The typical distance between two events' encoded columns."""
     stretches: Floats
     mixing: Floats
-    logs: Floats = field(default_factory=lambda: PRIOR_MEANS.copy())
+    logs: Floats = field(default_factory=PRIOR_MEANS.copy)
 
     @classmethod
     def fit(cls, events: Batch, encoder: str, previous: "Metric | None") -> "Metric":
@@ -105,15 +105,13 @@ def _shared(new: list[Column], old: list[Column]) -> tuple[list[int], list[int]]
 class Evidence:
     """How badly a metric explains some labelled events: the negative log posterior, and its gradient."""
 
-    def __init__(
-        self, metric: Metric, events: Batch, targets: Floats, positions: Floats, timeline: Timeline
-    ) -> None:
+    def __init__(self, metric: Metric, events: Batch, targets: Floats, fading: Floats) -> None:
         self._start = metric
         self._targets = targets
         self._numbers = metric.columns.encode(events).astype(float)
         texts = metric.encoder and metric.encoder.encode(events.texts or [""] * len(events))
         self._text_distances = texts.distances(texts).astype(float) if texts else None
-        self._fading = timeline.fading(positions, positions)
+        self._fading = fading
 
     def best(self, steps: int) -> Metric:
         options = {"maxfun": steps, "maxiter": steps, "maxls": 4}

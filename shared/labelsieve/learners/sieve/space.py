@@ -10,6 +10,8 @@ from labelsieve.learners.base import Arrays
 from labelsieve.learners.sieve.columns import Columns
 from labelsieve.learners.sieve.texts import TextEncoder, TextVectors
 
+LEAST_DISTANCE = 1e-6
+
 
 @dataclass(frozen=True, slots=True)
 class Points:
@@ -45,6 +47,11 @@ class Space:
         if many.texts and few.texts:
             distances += self.text_weight * many.texts.distances(few.texts)
         return distances
+
+    def usual_distance(self, points: Points) -> float:
+        """About the mean squared distance between these points, and never quite 0."""
+        texts = self.text_weight if points.texts else 0
+        return 2 * (float(points.numbers.var(axis=0).sum()) + texts) + LEAST_DISTANCE
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         columns, column_arrays = self.columns.dump()

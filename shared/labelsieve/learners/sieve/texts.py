@@ -13,7 +13,7 @@ from labelsieve.text.embeddings import sentence_encoder
 from labelsieve.text.hashing import WIDTH, hashed_counts
 
 TFIDF = "tfidf"
-COMMON_TERMS = 256
+COMMON_TERMS = 512
 """These few make most of the work of a sparse product, so they are held in a dense block."""
 
 
@@ -61,6 +61,8 @@ class TextEncoder:
         self._terms, self._frequencies, self._documents = terms, frequencies, documents
         self._rarity = np.full(WIDTH, 1 + np.log(1 + documents), dtype=np.float32)
         self._rarity[terms] -= np.log1p(frequencies, dtype=np.float32)
+        # The full inverse document frequency gives too much say to terms that few answers share.
+        np.sqrt(self._rarity, out=self._rarity)
         common = terms[np.argsort(-frequencies, kind="stable")[:COMMON_TERMS]]
         self._dense_width = len(common)
         self._dense_column = np.full(WIDTH, -1, dtype=np.int16)

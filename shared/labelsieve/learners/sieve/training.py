@@ -1,12 +1,13 @@
 """Keeping the fit up to date: a cheap update for each answer, and a search now and then."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from labelsieve.batch import Batch, Floats, Ints, join
+from labelsieve.batch import Batch, Floats, join
 from labelsieve.learners.base import Case
 from labelsieve.learners.sieve import drift, memory
 from labelsieve.learners.sieve.fit import Fit
@@ -24,7 +25,8 @@ MAX_UPDATE = 100
 SEARCH_ROWS, SEARCH_STEPS = 600, 8
 MIN_SEARCH_ROWS = 20
 BLATANT = 0.1
-ROUNDS_FROM_NOTHING = 4
+SEARCHES_FROM_NOTHING = 4
+SETTLING_ROUNDS = 2
 TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
 BETWEEN_ALARMS = 10
 ANSWERS_TO_RECOVER = 50
@@ -44,6 +46,7 @@ class Training:
         self._timeline = Timeline()
         self._fit: Fit | None = None
         self._changed: dict[str, None] = {}
+        self._chores: list[Callable[[Fit], None]] = []
         self._since_search = self._since_timeline = 0
 
     def put(self, case: Case) -> None:
@@ -68,16 +71,12 @@ class Training:
         while self._sampled - len(self._sample[0]) >= SAMPLE_SIZE:
             self._sampled -= len(self._sample.popleft())
 
-    @property
-    def stale(self) -> bool:
-        return bool(self._changed) or (self._fit is not None and self._fit.classes != self.classes)
-
     def fit(self) -> Fit | None:
         """The fit of all that is held."""
         if not self.cases:
             self._fit = None
             self._changed.clear()
-        elif self.stale:
+        elif self._fit is None or self._changed or self._fit.classes != self.classes:
             self._catch_up()
         return self._fit
 
@@ -85,7 +84,7 @@ class Training:
         """From 0 to 1: how strongly the latest answers point to a change, or how fresh a known one is."""
         if (fit := self.fit()) is None:
             return 0.0
-        odds = drift.alarm(fit.judgement.surprise, fit.positions).odds
+        odds = _alarm(fit).odds
         levels = [odds**2 / (odds**2 + drift.ALARM_ODDS**2)]
         for position, _ in self._timeline.breaks[-1:]:
             levels.append(np.exp(-np.count_nonzero(fit.positions >= position) / ANSWERS_TO_RECOVER))
@@ -94,65 +93,73 @@ class Training:
     def _catch_up(self) -> None:
         fit, changed = self._fit, self._changed
         if fit is None or self._since_search > max(MAX_UPDATE, len(self.cases) / 2):
-            self._start_over(searches=ROUNDS_FROM_NOTHING)
+            self._start_over(searches=SEARCHES_FROM_NOTHING)
             return
         if fit.classes != self.classes or len(changed) > MAX_UPDATE or changed.keys() - self.cases.keys():
             fit = self._start_over(searches=0)
         else:
             fit.update([self.cases[key] for key in changed])
             changed.clear()
-        if self._since_search >= min(GROWTH_BETWEEN_SEARCHES * len(self.cases), MAX_BETWEEN_SEARCHES):
-            self._search(fit)
-        elif (
-            self._since_timeline >= BETWEEN_ALARMS
-            and drift.alarm(fit.judgement.surprise, fit.positions).ringing
-            and self._search_timeline(fit)
-        ):
-            self._refit(rounds=3)
+        due = min(GROWTH_BETWEEN_SEARCHES * len(self.cases), MAX_BETWEEN_SEARCHES)
+        if self._chores or self._since_search >= due:
+            self._do_chores(fit, at_once=len(self.cases) <= SEARCH_ROWS)
+        elif self._since_timeline >= BETWEEN_ALARMS and _alarm(fit).ringing:
+            self._search_timeline(fit)
+            if self._timeline != fit.timeline:
+                self._refit(SETTLING_ROUNDS)
 
     def _start_over(self, *, searches: int) -> Fit:
+        self._chores.clear()
         self._forget()
         if searches:
             self._metric = self._rescaled()
-        fit = self._refit(rounds=3 if searches else 1)
+        fit = self._refit(SETTLING_ROUNDS if searches else 1)
         for _ in range(searches):
-            fit = self._search(fit)
+            self._do_chores(fit, at_once=True)
+            fit = self._fit or fit
         return fit
 
-    def _search(self, fit: Fit) -> Fit:
-        self._search_timeline(fit)
-        metric = self._rescaled()
-        believed = np.flatnonzero(self._trust | ~_blatant(fit))
-        rows = self._rng.permutation(believed)[:SEARCH_ROWS]
-        targets = _varying(fit.regression.targets[rows] + 1 / len(self.classes))
-        if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
-            events = join([fit.cases[row].event for row in rows])
-            metric = Evidence(metric, events, targets, fit.positions[rows], self._timeline).best(SEARCH_STEPS)
-        self._metric, self._since_search = metric, 0
-        self._forget()
-        return self._refit(rounds=2)
+    def _do_chores(self, fit: Fit, *, at_once: bool) -> None:
+        """A search has three parts. On a large fit each answer pays for one, so that none waits long."""
+        if not self._chores:
+            self._chores += [self._search_timeline, self._search_metric, self._adopt]
+            self._since_search = 0
+        for _ in range(len(self._chores) if at_once else 1):
+            self._chores.pop(0)(fit)
 
-    def _search_timeline(self, fit: Fit) -> bool:
-        """Whether it changed."""
+    def _search_timeline(self, fit: Fit) -> None:
         self._since_timeline = 0
         order = np.argsort(fit.positions, kind="stable")
         older = self._rng.permutation(max(0, len(order) - TIMELINE_NEWEST))[: TIMELINE_ROWS - TIMELINE_NEWEST]
-        rows: Ints = np.concatenate([order[np.sort(older)], order[-TIMELINE_NEWEST:]])
-        targets = _varying(fit.answers.named()[rows])
-        if targets.shape[1] < 2:
-            return False
-        points = fit.points.take(rows)
-        search = drift.TimelineSearch(
-            kernel(fit.space.distances(points, points)), targets, fit.positions[rows]
-        )
-        self._timeline = search.best(fit.timeline, drift.alarm(fit.judgement.surprise, fit.positions))
-        return self._timeline != fit.timeline
+        rows = np.concatenate([order[np.sort(older)], order[-TIMELINE_NEWEST:]])
+        targets = _centred(fit.answers.named()[rows])
+        if targets.shape[1] > 1:
+            points = fit.points.take(rows)
+            search = drift.TimelineSearch(
+                kernel(fit.space.distances(points, points)), targets, fit.positions[rows]
+            )
+            self._timeline = search.best(fit.timeline, _alarm(fit))
+
+    def _search_metric(self, fit: Fit) -> None:
+        self._metric = self._rescaled()
+        # The judgement dates from before any change to the timeline, so it may wrong the newest answers.
+        usable = (self._trust or self._timeline.breaks != fit.timeline.breaks) | ~_blatant(fit)
+        rows = self._rng.permutation(np.flatnonzero(usable))[:SEARCH_ROWS]
+        targets = _centred(fit.shares[rows])
+        if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
+            events = join([fit.cases[row].event for row in rows])
+            fading = self._timeline.fading(fit.positions[rows], fit.positions[rows])
+            self._metric = Evidence(self._metric, events, targets, fading).best(SEARCH_STEPS)
+
+    def _adopt(self, _: Fit) -> None:
+        self._forget()
+        self._refit(SETTLING_ROUNDS)
 
     def _rescaled(self) -> Metric:
         events = join([*(case.event for case in self.cases.values()), *self._sample])
         return Metric.fit(events, self._encoder, self._metric)
 
-    def _refit(self, *, rounds: int) -> Fit:
+    def _refit(self, rounds: int) -> Fit:
         assert self._metric is not None
         doubts = np.zeros(len(self.cases))
         if old := self._fit:
@@ -189,7 +196,11 @@ class Training:
         return np.array([known[case.key] for case in cases])
 
 
-def _blatant(fit: Fit) -> Floats:
+def _alarm(fit: Fit) -> drift.Alarm:
+    return drift.alarm(fit.judgement.surprise, fit.positions)
+
+
+def _blatant(fit: Fit) -> NDArray[np.bool_]:
     """The answers to leave out of a search: those that are disbelieved, and do not even name the runner-up.
 
     One that does may be a hard case. Without those, overlapping classes would look separable, and each
@@ -200,7 +211,7 @@ def _blatant(fit: Fit) -> Floats:
     return (fit.judgement.credence < BLATANT) & (np.count_nonzero(expected > named, axis=1) > 1)
 
 
-def _varying(shares: Floats) -> Floats:
+def _centred(shares: Floats) -> Floats:
     """Centred targets for just the classes that these rows name."""
     named = shares[:, shares.max(axis=0, initial=0) > 1e-6]
     return named - 1 / max(named.shape[1], 1)
