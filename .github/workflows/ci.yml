@@ -30,6 +30,17 @@ jobs:
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
+      - name: Download the datasets, since a skipped test fails the run
+        run: |
+          make .venv/has-dev
+          LABELSIEVE_CACHE="$RUNNER_TEMP/downloads" .venv/bin/python -c '
+          from labelsieve.evaluation.datasets import DATASETS, load_dataset
+          for name in DATASETS:
+              load_dataset(name)
+          '
+          mkdir "$RUNNER_TEMP/datasets"
+          mv "$RUNNER_TEMP"/downloads/*/* "$RUNNER_TEMP/datasets"
+          echo "LABELSIEVE_DATA=$RUNNER_TEMP/datasets" >> "$GITHUB_ENV"
       - run: .ci/run
 
   demo:

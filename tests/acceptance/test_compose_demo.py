@@ -204,6 +204,7 @@ def test_logs_are_json_with_no_event_text(demo: Demo) -> None:
     lines = [line for c in (demo.topics, *demo.containers.values()) for line in c.log_text().splitlines()]
     assert questions
     assert lines
+    assert [line for line in lines if not line.startswith("{")] == []
     for line in lines:
         entry = json.loads(line)
         assert entry.keys() >= {"time", "level", "service", "task", "message"}
