@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -54,6 +55,11 @@ def start_host(service: str, task: Task, default_port: int) -> Host:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
     class Pages(BaseHTTPRequestHandler):
+        def handle(self) -> None:
+            # A scraper that gives up would otherwise put a traceback among the JSON logs.
+            with suppress(ConnectionError):
+                super().handle()
+
         def do_GET(self) -> None:
             status, content_type, body = host.page(self.path.partition("?")[0])
             self.send_response(status)
