@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from labelsieve.batch import Floats
-from labelsieve.learners.sieve.regression import cholesky, with_noise
+from labelsieve.learners.sieve.regression import prefix_losses
+from labelsieve.learners.sieve.search import best_ridge
 from labelsieve.learners.sieve.timeline import Timeline
 
 MIN_ANSWERS = 64
 MIN_SIDE = 30
 """The fewest answers on either side of a break for which no alarm rang."""
 ALARM_ODDS = 7.0
-RIDGE_RANGE = (0.001, 10.0)
+FIRST_RIDGE = 0.5
 BREAK_SIZES = (0.05, 0.3, 3.0)
 PRICE = 5.0
 PRICE_PER_CLASS = 1.0
@@ -50,9 +50,8 @@ class TimelineSearch:
     def __init__(self, similarities: Floats, targets: Floats, positions: Floats) -> None:
         """The rows are in the stream's order."""
         self._similarities, self._targets, self._positions = similarities, targets, positions
-        self._outputs = targets.shape[1] - 1
-        self._price = PRICE + PRICE_PER_CLASS * self._outputs
-        self._ridge = 0.5
+        self._price = PRICE + PRICE_PER_CLASS * (targets.shape[1] - 1)
+        self._ridge = FIRST_RIDGE
 
     def best(self, timeline: Timeline, alarm: Alarm) -> Timeline:
         """Improve on this timeline, one part at a time."""
@@ -89,38 +88,22 @@ class TimelineSearch:
 
     def _fit_ridge(self, timeline: Timeline) -> None:
         covariance = self._covariance(timeline)
-
-        def loss(step: int) -> float:
-            return float(self._prefix_losses(covariance, self._targets, self._ridge * STEP**step)[-1])
-
-        for direction in (1, -1):
-            best = loss(0)
-            while (
-                RIDGE_RANGE[0] < self._ridge * STEP**direction < RIDGE_RANGE[1]
-                and (found := loss(direction)) < best
-            ):
-                best, self._ridge = found, self._ridge * STEP**direction
+        self._ridge = best_ridge(
+            self._ridge, lambda ridge: prefix_losses(covariance, self._targets, ridge)[-1]
+        )
 
     def _cleanest_cut(self, timeline: Timeline) -> float:
         """Where the answers before and the answers after are best explained apart."""
         covariance = self._covariance(timeline)
-        before = self._prefix_losses(covariance, self._targets, self._ridge)
-        after = self._prefix_losses(covariance[::-1, ::-1], self._targets[::-1], self._ridge)[::-1]
+        before = prefix_losses(covariance, self._targets, self._ridge)
+        after = prefix_losses(covariance[::-1, ::-1], self._targets[::-1], self._ridge)[::-1]
         apart = (before[:-1] + after[1:])[MIN_SIDE - 1 : -MIN_SIDE]
         return float(self._positions[MIN_SIDE + int(apart.argmin())])
 
     def _loss(self, timeline: Timeline) -> float:
         parts = bool(timeline.rate) + len(timeline.breaks)
-        losses = self._prefix_losses(self._covariance(timeline), self._targets, self._ridge)
+        losses = prefix_losses(self._covariance(timeline), self._targets, self._ridge)
         return float(losses[-1]) + self._price * parts
 
     def _covariance(self, timeline: Timeline) -> Floats:
         return timeline.covariance(self._similarities, self._positions, self._positions)
-
-    def _prefix_losses(self, covariance: Floats, targets: Floats, ridge: float) -> Floats:
-        """The negative log likelihood of the first row, of the first two, and so on."""
-        factor = cholesky(with_noise(covariance, ridge))
-        misfits = np.sum(solve_triangular(factor, targets, lower=True, check_finite=False) ** 2, axis=1)
-        scale = misfits.mean()
-        losses: Floats = np.cumsum(2 * np.log(factor.diagonal()) + np.log(scale) + misfits / scale)
-        return self._outputs / 2 * losses

@@ -75,7 +75,7 @@ class Fit:
         if self._trust:
             return np.ones(len(self.cases))
         # A large ridge already allows for wrong answers, and means that they cannot be told from hard cases.
-        least = max(MIN_WEIGHT, self.ridge / (self.ridge + TRUSTING_RIDGE))
+        least = max(MIN_WEIGHT, self.ridge**2 / (self.ridge**2 + TRUSTING_RIDGE**2))
         return least + (1 - least) * self.judgement.credence
 
     @property

@@ -1,7 +1,7 @@
 """Gaussian process regression that keeps its inverse, so that an update costs n² and not n³."""
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from labelsieve.batch import Floats, Ints
 
@@ -10,14 +10,24 @@ MAX_GATHERED = 96
 MIN_VARIANCE = 1e-7
 
 
-def invert(covariance: Floats) -> tuple[Floats, float]:
-    """The inverse of a covariance matrix, which is overwritten, and its log determinant."""
-    factor = cholesky(covariance)
-    log_determinant = 2 * float(np.log(factor.diagonal()).sum())
-    lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
-    inverse = lower + lower.T
+def invert(covariance: Floats) -> Floats:
+    """The matrix is overwritten."""
+    lower, _ = lapack.dpotri(cholesky(covariance), lower=True, overwrite_c=True)
+    inverse: Floats = lower + lower.T
     np.fill_diagonal(inverse, lower.diagonal())
-    return inverse, log_determinant
+    return inverse
+
+
+def prefix_losses(covariance: Floats, targets: Floats, ridge: float) -> Floats:
+    """The negative log marginal likelihood of the first row, of the first two, and so on.
+
+    The targets are centred over their columns, and their scale is fitted to all the rows.
+    """
+    factor = cholesky(with_noise(covariance, ridge))
+    misfits = np.sum(solve_triangular(factor, targets, lower=True, check_finite=False) ** 2, axis=1)
+    scale = misfits.mean() + MIN_VARIANCE
+    losses: Floats = np.cumsum(2 * np.log(factor.diagonal()) + np.log(scale) + misfits / scale)
+    return (targets.shape[1] - 1) / 2 * losses
 
 
 def cholesky(covariance: Floats) -> Floats:
@@ -45,7 +55,7 @@ class Regression:
     def __init__(self, covariance: Floats, noise: Floats, targets: Floats) -> None:
         self.noise = noise.copy()
         self.targets = targets.copy()
-        inverse, _ = invert(with_noise(covariance, noise))
+        inverse = invert(with_noise(covariance, noise))
         self.coefficients: Floats = inverse @ targets
         self._precisions = inverse.diagonal().copy()
         self._make_room(inverse)

@@ -12,8 +12,9 @@ from labelsieve.learners.base import Case
 from labelsieve.learners.sieve import drift, memory
 from labelsieve.learners.sieve.fit import Fit
 from labelsieve.learners.sieve.judge import Answers, Judge
-from labelsieve.learners.sieve.metric import Evidence, Metric
+from labelsieve.learners.sieve.metric import Metric
 from labelsieve.learners.sieve.model import closeness
+from labelsieve.learners.sieve.search import MetricSearch
 from labelsieve.learners.sieve.space import kernel
 from labelsieve.learners.sieve.timeline import Timeline
 
@@ -22,9 +23,13 @@ GROWTH_BETWEEN_SEARCHES = 0.25
 MAX_BETWEEN_SEARCHES = memory.CAPACITY - memory.KEPT
 MAX_UPDATE = 100
 """More changed cases than this are fitted afresh."""
-SEARCH_ROWS, SEARCH_STEPS = 600, 8
+SEARCH_ROWS = 600
+RIDGE_PER_NOISE = 0.15
+"""Some wrong answers always escape doubt. With less ridge than this, the fit would swerve through them."""
 MIN_SEARCH_ROWS = 20
-BLATANT = 0.1
+BLATANT = 0.5
+CLEAR_LEAD = 3.0
+"""How many times likelier than the third class a clear runner-up is."""
 SEARCHES_FROM_NOTHING = 4
 SETTLING_ROUNDS = 2
 TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
@@ -149,7 +154,8 @@ class Training:
         if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
             events = join([fit.cases[row].event for row in rows])
             fading = self._timeline.fading(fit.positions[rows], fit.positions[rows])
-            self._metric = Evidence(self._metric, events, targets, fading).best(SEARCH_STEPS)
+            found = MetricSearch(self._metric, events, targets, fading).best()
+            self._metric = replace(found, ridge=max(found.ridge, RIDGE_PER_NOISE * (1 - self.judge.pooled)))
 
     def _adopt(self, _: Fit) -> None:
         self._forget()
@@ -201,14 +207,15 @@ def _alarm(fit: Fit) -> drift.Alarm:
 
 
 def _blatant(fit: Fit) -> NDArray[np.bool_]:
-    """The answers to leave out of a search: those that are disbelieved, and do not even name the runner-up.
+    """The answers to leave out of a search: those that are disbelieved, and name no clear runner-up.
 
     One that does may be a hard case. Without those, overlapping classes would look separable, and each
     judgement would make the next one harsher.
     """
     expected = fit.judgement.expected
     named = np.max(expected * (fit.judgement.targets > 0), axis=1, keepdims=True)
-    return (fit.judgement.credence < BLATANT) & (np.count_nonzero(expected > named, axis=1) > 1)
+    contenders = np.count_nonzero(expected * CLEAR_LEAD > named, axis=1)
+    return (fit.judgement.credence < BLATANT) & (contenders > 2)
 
 
 def _centred(shares: Floats) -> Floats:
