@@ -5,11 +5,12 @@ import os
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import redis
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.streaming.events import Stream
@@ -61,7 +62,12 @@ class Bench:
     def new_topic(self):
         name = f"bench-{uuid.uuid4().hex[:8]}"
         self._admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
-        return name
+        while True:
+            # A new topic has no leader for a moment.
+            with suppress(KafkaException):
+                self.length(name)
+                return name
+            time.sleep(0.1)
 
     def fill(self, topic, events, rows=1):
         """In one transaction, so that readers who are already waiting find the whole backlog at once."""

@@ -37,7 +37,6 @@ class Training:
         self._new_reign = new_reign
         self._reign: Reign | None = None
         self._answers = TopicPartition(host.topics.answers, 0)
-        self._next_answer = 0
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="trainer")
 
     async def handle(self, records: Records) -> None:
@@ -77,7 +76,7 @@ class Training:
 
     async def _take_over(self) -> None:
         # A replica that was paused may only think that it holds the partition. The broker knows.
-        if not await self.reader.confirm(self._answers):
+        if (committed := await self.reader.confirm(self._answers)) is None:
             return
         self._host.health.expect("trainer")
         reign = await self._run(self._new_reign)
@@ -86,13 +85,13 @@ class Training:
         async with scanner(self._answers.topic, self._host.health) as answers:
             first, end = (await answers.bounds())[0]
             (read,) = await self._run(reign.cursors, [ANSWERS_READ])
-            # A cursor past the end belongs to a topic that has since been made anew.
-            self._next_answer = max(first, read) if read <= end else first
-            async for page in answers.pages(0, self._next_answer, end):
+            # A restored store is behind the group. A topic that was made anew is behind the store.
+            async for page in answers.pages(0, max(first, min(read, committed, end)), end):
                 await self._receive(reign, page)
         await self._run(reign.publish)
         await self._send_outbox(reign, already_sent=sent)
         await self._run(reign.advance, scanned)
+        self.reader.skip_to(self._answers, end)
         self._reign = reign
         log.info("took over as trainer at ledger entry %d", reign.trainer.ledger.length)
 
@@ -125,14 +124,13 @@ class Training:
         return questions
 
     async def _receive(self, reign: Reign, records: Sequence[ConsumerRecord]) -> None:
-        if not (records := [record for record in records if record.offset >= self._next_answer]):
+        if not records:
             return
         replies, rejections = await read_replies(records, self._host, self._writer)
         refused = await self._run(reign.trainer.receive, [reply for _, reply in replies])
         rejections += [rejection_message(replies[index][0], reason) for index, reason in refused.items()]
         await self._writer.send(self._host.topics.rejected, rejections)
-        self._next_answer = records[-1].offset + 1
-        await self._run(reign.advance, {ANSWERS_READ: self._next_answer})
+        await self._run(reign.advance, {ANSWERS_READ: records[-1].offset + 1})
 
     async def _send_outbox(self, reign: Reign, already_sent: Collection[str] = ()) -> None:
         topics = self._host.topics

@@ -21,7 +21,7 @@ from tests.support.waiting import until
 ROOT = Path(__file__).resolve().parents[2]
 
 # The paper's learner stores its rows, so the checker can see each answer in the model itself.
-TRANSPARENT_LEARNER = 'name = "paper"\nstrategy = "trust"\nclassifier = "GaussianNB"'
+TRANSPARENT_LEARNER = 'name = "paper"\nstrategy = "trust"'
 
 TASK = """
 name = "{name}"

@@ -110,14 +110,21 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._finished = {tp: at for tp, at in self._finished.items() if tp in held and at != due.get(tp)}
         return bool(due)
 
-    async def confirm(self, partition: TopicPartition) -> bool:
-        """Whether the broker agrees that this member holds the partition: it takes commits from no other."""
+    async def confirm(self, partition: TopicPartition) -> int | None:
+        """The committed offset, if the broker agrees that this member holds the partition."""
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
-                committed = await self._consumer.committed(partition)
+                committed: int = await self._consumer.committed(partition) or 0
         except (KafkaError, TimeoutError):
-            return False
-        return await self.commit({partition: committed or 0})
+            return None
+        # The broker takes a commit only from the group's present members.
+        return committed if await self.commit({partition: committed}) else None
+
+    def skip_to(self, partition: TopicPartition, offset: int) -> None:
+        """Pass over records that were dealt with another way, if this member still holds the partition."""
+        with contextlib.suppress(IllegalStateError):
+            self._consumer.seek(partition, offset)
+            self._finished[partition] = offset
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
         self.settled, self.lag = False, {}
