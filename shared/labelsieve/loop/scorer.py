@@ -9,7 +9,7 @@ from labelsieve.loop.audits import MAX_DRAWS, Draw, lowest
 from labelsieve.messages import Event
 from labelsieve.stores.models import Release
 
-UNSURE_PER_OFFER = 64
+UNSURE_PER_OFFER = 32
 RANDOM_PER_OFFER = 8
 """Candidates whatever the model thinks of them, so that one that is confidently wrong can find out."""
 MIN_SAMPLE_SHARE = 0.001

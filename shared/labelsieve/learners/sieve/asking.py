@@ -22,7 +22,7 @@ PROBE_SHARE = 0.04
 """Questions about recent events drawn at random, so that a model that is confidently wrong finds out."""
 MAX_PROBE_SHARE = 0.6
 """In drift, and where classes overlap so much that answers on the boundary are coin tosses."""
-PROBED_CANDIDATES = 72
+PROBED_CANDIDATES = 40
 SURE = 0.05
 """The second class's probability over the first's, below which the model counts as sure."""
 RESERVE = 50

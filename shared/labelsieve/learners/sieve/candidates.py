@@ -1,6 +1,7 @@
 """What is remembered about the candidates, so that a plan need not score them all again."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Candidates:
     def follow(self, events: Batch, events_seen: int) -> None:
         """Take these as the candidates. Any that were not among the last ones have just arrived."""
         fresh = len(self._notes)
-        rows = [self._rows.get(event_id, fresh) for event_id in events.ids]
+        rows = np.fromiter(map(self._rows.get, events.ids, repeat(fresh)), np.intp, len(events))
         self._notes = np.vstack([self._notes, [events_seen, -np.inf, 0]])[rows]
         self._rows = dict(zip(events.ids, range(len(events)), strict=True))
 

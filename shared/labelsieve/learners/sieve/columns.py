@@ -13,6 +13,8 @@ LINEAR_DEVIATIONS = 4.0
 """Beyond about this many typical deviations from its median, a number counts by its logarithm."""
 RANGE_QUANTILES = (0.002, 0.998)
 MAX_RANGES = 4.0
+SMALLEST_UNIT = 1e-37
+"""About the least that single precision holds."""
 MAX_VALUES_PER_FIELD = 128
 MAX_VALUES = 1024
 FEW_VALUES = 16
@@ -47,14 +49,23 @@ class Columns:
 
     def encode(self, events: Batch) -> Floats:
         # Centred in double precision, as a timestamp has no digits to spare.
-        deviations = events.columns(self.names) - self.medians
+        numbers = np.empty((len(events), len(self.names)), dtype=np.float32)
         with np.errstate(over="ignore"):
-            deviations /= self.units
-            numbers = np.arcsinh(deviations.astype(np.float32))
+            np.subtract(self._aligned(events), self.medians, out=numbers)
+            numbers /= self.units.clip(SMALLEST_UNIT).astype(np.float32)
+        np.arcsinh(numbers, out=numbers)
         numbers /= self.ranges.astype(np.float32)
         numbers.clip(-MAX_RANGES, MAX_RANGES, out=numbers)
         numbers[np.isnan(numbers)] = 0
         return np.hstack([numbers, self._one_hot(events)]) if self.values else numbers
+
+    def _aligned(self, events: Batch) -> Floats:
+        """The numbers in this order. One gather serves the usual batch, which has them all."""
+        index = {name: column for column, name in enumerate(events.names)}
+        if all(name in index for name in self.names):
+            columns = np.array([index[name] for name in self.names], dtype=np.intp)
+            return events.numbers.take(columns, axis=1)
+        return events.columns(self.names)
 
     def _one_hot(self, events: Batch) -> Floats:
         index = {value: column for column, value in enumerate(self.values)}

@@ -14,7 +14,7 @@ from labelsieve.learners.sieve.space import Points, kernel
 from labelsieve.learners.sieve.timeline import BIAS, Timeline
 
 NEIGHBOURS = 5
-MIN_WEIGHT = 0.02
+MIN_WEIGHT = 0.005
 TRUSTING_RIDGE = 0.7
 """At this ridge, even a disbelieved answer keeps half its weight."""
 TOLERANCE = 0.05

@@ -23,7 +23,7 @@ SHARPNESS_RANGE = (1.0, 60.0)
 MAX_SHARPNESS_STEP = 0.3
 NEW_CLASS_BENEFIT = 0.1
 """The chance granted to a class that has no believed answers. It falls as they gather."""
-AGREEMENT_BENEFIT = 0.2
+AGREEMENT_BENEFIT = 0.3
 """The chance granted to a class that all the nearest answers name, however little those are believed."""
 CHANGED_SHARE = 0.5
 """The share of answers that the drift alarm expects a change to affect."""
@@ -169,9 +169,10 @@ def _benefit(named: Floats, posterior: Floats, neighbours: Ints) -> Floats:
     support = np.bincount(labels, own)[labels] - own
     count = neighbours.shape[1]
     agreeing = np.sum(named[neighbours[rows], labels[:, None]] * (neighbours[rows] >= 0), axis=1)
-    pairs = np.maximum(agreeing * (agreeing - 1), 0) / (count * (count - 1))
+    # Two neighbours agree by chance too often, so it takes three.
+    triples = np.maximum(agreeing - 2, 0) * (agreeing - 1) * agreeing / (count * (count - 1) * (count - 2))
     benefit = np.zeros_like(named)
-    benefit[rows, labels] = NEW_CLASS_BENEFIT / (1 + support) ** 2 + AGREEMENT_BENEFIT * pairs
+    benefit[rows, labels] = NEW_CLASS_BENEFIT / (1 + support) ** 2 + AGREEMENT_BENEFIT * triples
     return benefit
 
 

@@ -32,7 +32,7 @@ class SieveLearner(Learner):
     options_type = SieveOptions
     model_type = SieveModel
     sample_size = SAMPLE_SIZE
-    pool_size = 3000
+    pool_size = 2000
 
     def __init__(self, options: SieveOptions, rng: np.random.Generator) -> None:
         self._training = Training(options.encoder, rng, trust=options.trust)

@@ -11,7 +11,7 @@ from labelsieve.learners.sieve.texts import TextEncoder
 
 MAX_MIXED_COLUMNS = 160
 PRIOR_RIDGE = 0.14
-NUMBERS_SCALE, TEXT_SCALE = 1.3, 1.3
+NUMBERS_SCALE, TEXT_SCALE = 1.3, 1.4
 """At first, the usual distance between two events' numbers, and the length of a text's vector."""
 SCALE_SPREAD = 0.3
 STRETCH_SPREAD = 0.4

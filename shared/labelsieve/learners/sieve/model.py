@@ -7,10 +7,10 @@ import numpy as np
 
 from labelsieve.batch import Batch, Floats
 from labelsieve.learners.base import Arrays, Model
-from labelsieve.learners.sieve.space import Points, Space, kernel
+from labelsieve.learners.sieve.space import Points, Space, distance_factors, kernel
 from labelsieve.learners.sieve.texts import TextVectors
 
-CELLS_PER_BLOCK = 1 << 17
+CELLS_PER_BLOCK = 1 << 16
 """Kernel values at a time: few enough to stay in the processor's cache."""
 MIN_BLOCK_ROWS = 256
 LOWEST_LOGIT = -60.0
@@ -29,14 +29,13 @@ class SieveModel(Model):
     def logits(self, points: Points) -> Floats:
         logits = np.empty((len(points), len(self.classes)), dtype=np.float32)
         step = max(MIN_BLOCK_ROWS, CELLS_PER_BLOCK // len(self.centres))
+        centres, rows = distance_factors(self.centres.numbers, points.numbers)
         for start in range(0, len(points), step):
-            block = (
-                points
-                if len(points) <= step
-                else points.take(np.arange(start, min(start + step, len(points))))
-            )
-            similarities = kernel(self.space.distances(self.centres, block, np.float32))
-            np.matmul(similarities.T, self.coefficients, out=logits[start : start + step])
+            block = slice(start, start + step)
+            distances = centres @ rows[block].T
+            if self.centres.texts and points.texts:
+                distances += self.space.text_weight * self.centres.texts.distances(points.texts.take(block))
+            np.matmul(kernel(distances).T, self.coefficients, out=logits[block])
         logits += self.offsets
         return logits
 

@@ -41,9 +41,9 @@ class Space:
         texts = self.encoder and self.encoder.encode(events.texts or [""] * len(events))
         return Points(project(self.columns.encode(events), self.projection), texts)
 
-    def distances(self, many: Points, few: Points, dtype: type[np.floating[Any]] = np.float64) -> Floats:
-        """Squared distances, one row for each of `many`."""
-        distances = squared_distances(many.numbers.astype(dtype, copy=False), few.numbers.astype(dtype))
+    def distances(self, many: Points, few: Points) -> Floats:
+        """Squared distances in double precision, one row for each of `many`."""
+        distances = squared_distances(many.numbers.astype(float), few.numbers.astype(float))
         if many.texts and few.texts:
             distances += self.text_weight * many.texts.distances(few.texts)
         return distances
@@ -71,14 +71,21 @@ def project(numbers: Floats, projection: Floats) -> Floats:
 
 
 def squared_distances(first: Floats, second: Floats) -> Floats:
-    """In one matrix product. Rounding can leave a distance just below zero."""
-
-    def squares(rows: Floats) -> Floats:
-        return np.einsum("ij,ij->i", rows, rows)[:, None]  # type: ignore[no-any-return]
-
-    left = np.hstack([first, squares(first), np.ones((len(first), 1), first.dtype)])
-    right = np.hstack([-2 * second, np.ones((len(second), 1), second.dtype), squares(second)])
+    """Rounding can leave one just below zero."""
+    left, right = distance_factors(first, second)
     return left @ right.T
+
+
+def distance_factors(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """The rows with two more columns, so that their products are their squared distances."""
+
+    def widened(rows: Floats, factor: float, squares_column: int) -> Floats:
+        wide = np.ones((len(rows), rows.shape[1] + 2), dtype=rows.dtype)
+        np.multiply(rows, factor, out=wide[:, 2:])
+        wide[:, squares_column] = np.einsum("ij,ij->i", rows, rows)
+        return wide
+
+    return widened(first, -2, 0), widened(second, 1, 1)
 
 
 def kernel(distances: Floats) -> Floats:

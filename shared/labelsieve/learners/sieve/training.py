@@ -24,14 +24,14 @@ MAX_BETWEEN_SEARCHES = memory.CAPACITY - memory.KEPT
 MAX_UPDATE = 100
 """More changed cases than this are fitted afresh."""
 SEARCH_ROWS = 600
-RIDGE_PER_NOISE = 0.15
+RIDGE_PER_NOISE = 0.1
 """Some wrong answers always escape doubt. With less ridge than this, the fit would swerve through them."""
 MIN_SEARCH_ROWS = 20
 BLATANT = 0.5
 CLEAR_LEAD = 3.0
 """How many times likelier than the third class a clear runner-up is."""
 SEARCHES_FROM_NOTHING = 4
-SETTLING_ROUNDS = 2
+SETTLING_ROUNDS, SETTLING_FROM_NOTHING = 2, 8
 TIMELINE_ROWS, TIMELINE_NEWEST = 450, 300
 BETWEEN_ALARMS = 10
 ANSWERS_TO_RECOVER = 50
@@ -118,7 +118,7 @@ class Training:
         self._forget()
         if searches:
             self._metric = self._rescaled()
-        fit = self._refit(SETTLING_ROUNDS if searches else 1)
+        fit = self._refit(SETTLING_FROM_NOTHING if searches else 1)
         for _ in range(searches):
             self._do_chores(fit, at_once=True)
             fit = self._fit or fit
