@@ -68,4 +68,5 @@ def _resumed_or_new(state: Path, file: Path) -> Task:
         if store.get("task"):
             return stored_task(store)
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", file.name.partition(".")[0]).strip("-_")
-    return Task(name=name[:_NAME_CHARS] or "task")
+    task = Task(name=name[:_NAME_CHARS] or "task")
+    return task.for_events(next(read_file(file, Fields(task.input))).events)

@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import load_file
-from labelsieve.learners import DEFAULT_LEARNER, LEARNERS
+from labelsieve.learners import LEARNERS
 from labelsieve.task import Task
 
 from .options import FILE, FOLDER, json_option
@@ -32,7 +32,7 @@ _SHARE = click.FloatRange(0, 1)
 @click.argument("file")
 @click.option("--test", "test_file", type=FILE, help="A labelled file on which to measure the final model.")
 @click.option("--task", "task_file", type=FILE, help="A task file. Options overrule it.")
-@click.option("--learner", type=click.Choice(list(LEARNERS)), show_default=DEFAULT_LEARNER)
+@click.option("--learner", type=click.Choice(list(LEARNERS)), show_default="sieve; nb-em for text alone")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of the [learner] table.")
 @click.option("--encoder", help="For sieve on text: tfidf, or a sentence model's name or folder.")
 @click.option(
@@ -84,6 +84,7 @@ def simulate(
     if test is not None and not any(test.labels):
         raise click.ClickException(f"{test_file}: no row has a {task.input.label!r}")
     if task_file is None:
+        task = task.for_events(data.events)
         labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
         expert_labels = DEFAULT_EXPERT_LABELS if expert_labels is None else expert_labels
     task = simulation.spread(task, len(data), labels=labels, expert_labels=expert_labels)
@@ -149,7 +150,9 @@ def _overrule(
     seed: int | None,
     **simulation: Any,
 ) -> Task:
-    options = {"name": learner} if learner and learner != task.learner_name else dict(task.learner)
+    # Another learner's options would not fit.
+    options = dict(task.learner) if learner in (None, task.learner_name) else {}
+    options |= {"name": learner} if learner else {}
     options |= {"encoder": encoder} if encoder else {}
     for setting in settings or ():
         key, _, value = setting.partition("=")
@@ -158,7 +161,7 @@ def _overrule(
         except tomllib.TOMLDecodeError:
             options[key.strip()] = value.strip()
     simulation["expert_delay"] = simulation["delay"]
-    task = structs.replace(
+    return structs.replace(
         task,
         seed=task.seed if seed is None else seed,
         learner=options,
@@ -166,5 +169,3 @@ def _overrule(
         audit=structs.replace(task.audit, share=audit_share or 0.0),
         simulation=structs.replace(task.simulation, **{k: v for k, v in simulation.items() if v is not None}),
     )
-    task.make_learner()
-    return task

@@ -43,20 +43,22 @@ class Loop:
         self, task: Task, state: str | Path | None = None, *, clock: Callable[[], float] = time.time
     ) -> None:
         self.task = task
+        # Whatever can be wrong with the task shows before the state is touched.
+        task.make_learner()
+        self.held_out, examples = task_held_out(task), task_examples(task)
         self.store = SqliteStore(state, clock=clock)
         if self.store.get("task") and (owner := stored_task(self.store).name) != task.name:
             raise StoreError(f"{state} holds the task {owner!r}, not {task.name!r}; choose another folder")
         self.store.take_over()
         self.trainer = Trainer(task, self.store)
         self.fields = self.trainer.fields
-        self.held_out = task_held_out(task)
         self._scorer = Scorer(
             np.random.default_rng([task.seed, 2]),
             sample_size=self.trainer.learner.sample_size,
             pool_size=self.trainer.learner.pool_size,
             audits=task.audit.share > 0,
         )
-        if examples := task_examples(task):
+        if examples:
             self.trainer.add_examples(examples)
         self.store.put({"task": msgspec.json.encode(task)})
 

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct, field, structs
 
+from labelsieve.batch import Batch
 from labelsieve.classes import Classes
 from labelsieve.errors import InputError, TaskError
-from labelsieve.learners import DEFAULT_LEARNER, make_learner
+from labelsieve.learners import make_learner
 from labelsieve.learners.base import Learner
 from labelsieve.messages import Role
 from labelsieve.settings import count_per_period, parse_table, seconds
@@ -178,7 +179,15 @@ class Task(Struct, frozen=True, kw_only=True):
 
     @property
     def learner_name(self) -> str:
-        return str(self.learner.get("name", DEFAULT_LEARNER))
+        """Unless one is named: nb-em for text alone, which docs/text.md measures, and otherwise sieve."""
+        only_text = self.input.text and not self.input.numeric and not self.input.categorical
+        default = "nb-em" if only_text and "encoder" not in self.learner else "sieve"
+        return str(self.learner.get("name", default))
+
+    def for_events(self, events: Batch) -> "Task":
+        """For a file that comes with no task file: if it has only text, the task says so."""
+        only_text = events.texts is not None and not events.names and not events.categories
+        return structs.replace(self, input=structs.replace(self.input, text="text")) if only_text else self
 
     def make_learner(self) -> Learner:
         options = {key: value for key, value in self.learner.items() if key != "name"}

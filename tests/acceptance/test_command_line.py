@@ -133,3 +133,13 @@ def test_the_papers_method_reaches_96_percent_on_optdigits(datasets):
     results = [run_json("simulate", *files, *options, "--seed", seed) for seed in range(5)]
     assert {(result["labels"], result["expert_labels"]) for result in results} == {(364, 20)}
     assert statistics.mean(result["test_accuracy"] for result in results) >= 0.96
+
+
+@pytest.mark.parametrize(
+    ("options", "learner"),
+    [([], "nb-em"), (["--encoder", "tfidf"], "sieve"), (["--learner", "sieve"], "sieve")],
+)
+def test_a_file_of_text_alone_gets_the_text_learner(tmp_path, options, learner):
+    rows = [{"text": f"{word} number {n}", "label": word} for n in range(20) for word in ("apple", "boat")]
+    run("simulate", write_csv(tmp_path / "texts.csv", rows), *options, "--state", tmp_path / "state")
+    assert run_json("status", "--state", tmp_path / "state")["report"]["learner"] == learner

@@ -63,3 +63,17 @@ def test_human_units():
         129600,
     ]
     assert [count_per_period(text) for text in ("100/hour", "20 per day")] == [(100, 3600), (20, 86400)]
+
+
+@pytest.mark.parametrize(
+    ("tables", "expected"),
+    [
+        ({}, "sieve"),
+        ({"input": {"text": "body"}}, "nb-em"),
+        ({"input": {"text": "body", "numeric": "size"}}, "sieve"),
+        ({"input": {"text": "body"}, "learner": {"encoder": "tfidf"}}, "sieve"),
+        ({"input": {"text": "body"}, "learner": {"name": "paper"}}, "paper"),
+    ],
+)
+def test_the_default_learner_follows_the_fields(tables, expected):
+    assert Task.from_dict({"name": "t", **tables}).learner_name == expected

@@ -62,7 +62,7 @@ def test_the_cache_keeps_only_the_latest_texts(encoder, monkeypatch):
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(embeddings, "find_spec", lambda name: None)
-    with pytest.raises(TaskError, match=r"labelsieve\[embeddings\]"):
+    with pytest.raises(TaskError, match=r"\[embeddings\]"):
         sentence_encoder("some/model")
 
 

@@ -16,7 +16,6 @@ LEARNERS = {
     "paper": "labelsieve.learners.paper:PaperLearner",
     "nb-em": "labelsieve.learners.nb_em:NaiveBayesLearner",
 }
-DEFAULT_LEARNER = "sieve"
 
 
 def learner_type(name: str) -> type[Learner]:

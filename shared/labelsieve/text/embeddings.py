@@ -103,7 +103,7 @@ class SentenceEncoder:
 
 def _load(name: str) -> SentenceEncoder:
     if not all(map(find_spec, _PACKAGES)):
-        raise TaskError(f"encoder {name!r} needs the embeddings extra: pip install 'labelsieve[embeddings]'")
+        raise TaskError(f'encoder {name!r} needs an extra; in a clone, run: pip install ".[embeddings]"')
     folder = Path(name).expanduser()
     files = _in_folder(folder) if folder.is_dir() else _from_hub(name)
     try:
