@@ -64,13 +64,14 @@ def describe(learner: Learner, events: Batch, labels: np.ndarray) -> str:
     speed = len(events) / (time.process_time() - start)
     size = sum(array.nbytes for array in model.dump()[1].values()) / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return f"{peak:.0f} | {size:.2f} | {speed:,.0f} | {100 * np.mean(probabilities.argmax(axis=1) == labels):.1f}"
+    accuracy = 100 * np.mean(probabilities.argmax(axis=1) == labels)
+    return f"{peak:.0f} | {size:.2f} | {speed:,.0f} | {accuracy:.1f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--answers", type=int, default=50_000)
-    parser.add_argument("--page", type=int, default=50, help="answers between one model and the next")
+    parser.add_argument("--page", type=int, default=125, help="answers between one model and the next")
     arguments = parser.parse_args()
     stream, learner = Stream(), make_learner("sieve", {}, np.random.default_rng(0))
     test, pages = stream.draw(10_000), arguments.answers // arguments.page // REPORTS

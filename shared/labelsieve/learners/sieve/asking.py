@@ -64,7 +64,8 @@ class Asker:
         labels = min(allowance.labels, MAX_ASKED_AT_END if allowance.final else MAX_ASKED)
         arrivals = self.candidates.arrivals
         fresh = fit.timeline.fading(arrivals, arrivals.max(initial=0, keepdims=True))[:, 0] >= FRESH
-        rows, gains = [], []
+        rows: list[int] = []
+        gains: list[float] = []
         if labels and fresh.any():
             rows, gains = self._best(fit, events, np.flatnonzero(fresh), opened, labels, drift)
         every_class_met = fit.judgement.targets.any(axis=0).all()

@@ -50,7 +50,7 @@ class TimelineSearch:
     def __init__(self, similarities: Floats, targets: Floats, positions: Floats) -> None:
         """The rows are in the stream's order."""
         self._similarities, self._targets, self._positions = similarities, targets, positions
-        self._price = PRICE + PRICE_PER_CLASS * (targets.shape[1] - 1)
+        self._price: float = PRICE + PRICE_PER_CLASS * (targets.shape[1] - 1)
         self._ridge = FIRST_RIDGE
 
     def best(self, timeline: Timeline, alarm: Alarm) -> Timeline:

@@ -80,7 +80,8 @@ class Fit:
 
     @property
     def now(self) -> Floats:
-        return self.positions.max(keepdims=True)
+        """The position for which the model predicts: that of the latest answer."""
+        return np.array([self.positions.max()])
 
     @property
     def shares(self) -> Floats:

@@ -11,12 +11,12 @@ from labelsieve.learners.sieve.texts import TextEncoder
 
 MAX_MIXED_COLUMNS = 160
 PRIOR_RIDGE = 0.14
-NUMBERS_SCALE, TEXT_SCALE = 1.3, 1.4
+NUMBERS_SCALE, TEXT_SCALE = 1.6, 1.4
 """At first, the usual distance between two events' numbers, and the length of a text's vector."""
 SCALE_SPREAD = 0.3
-STRETCH_SPREAD = 0.4
+STRETCH_SPREAD = 0.25
 """The prior standard deviations of the logarithms of those two scales, and of each column's."""
-MIXING_SPREAD = 0.3
+MIXING_SPREAD = 0.12
 """The prior length of what a column gives to the others."""
 MAX_DEVIATIONS = 15.0
 

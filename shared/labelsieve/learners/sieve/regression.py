@@ -26,8 +26,9 @@ def prefix_losses(covariance: Floats, targets: Floats, ridge: float) -> Floats:
     factor = cholesky(with_noise(covariance, ridge))
     misfits = np.sum(solve_triangular(factor, targets, lower=True, check_finite=False) ** 2, axis=1)
     scale = misfits.mean() + MIN_VARIANCE
-    losses: Floats = np.cumsum(2 * np.log(factor.diagonal()) + np.log(scale) + misfits / scale)
-    return (targets.shape[1] - 1) / 2 * losses
+    steps = 2 * np.log(factor.diagonal()) + np.log(scale) + misfits / scale
+    losses: Floats = (targets.shape[1] - 1) / 2 * np.cumsum(steps)
+    return losses
 
 
 def cholesky(covariance: Floats) -> Floats:
@@ -52,6 +53,11 @@ class Regression:
     each to the base would mean a pass over all of its memory. Spare rows of zeros make room for new ones.
     """
 
+    _base: Floats
+    _left: Floats
+    _right: Floats
+    _rank: int
+
     def __init__(self, covariance: Floats, noise: Floats, targets: Floats) -> None:
         self.noise = noise.copy()
         self.targets = targets.copy()
@@ -70,7 +76,8 @@ class Regression:
 
     def solve(self, columns: Floats) -> Floats:
         left, right = self._gathered()
-        return self._base[: len(self), : len(self)] @ columns + left @ (right.T @ columns)
+        solved: Floats = self._base[: len(self), : len(self)] @ columns + left @ (right.T @ columns)
+        return solved
 
     def append(self, cross: Floats, own: Floats, noise: Floats, targets: Floats) -> None:
         """Add rows, given their covariance with the present rows and with each other."""
@@ -119,7 +126,7 @@ class Regression:
 
     def _make_room(self, inverse: Floats) -> None:
         size = len(self) + SPARE_ROWS
-        self._base: Floats = np.zeros((size, size), order="F")
+        self._base = np.zeros((size, size), order="F")
         self._base[: len(inverse), : len(inverse)] = inverse if inverse.flags.f_contiguous else inverse.T
         self._left, self._right = (np.zeros((size, MAX_GATHERED), order="F") for _ in range(2))
         self._rank = 0

@@ -38,7 +38,7 @@ class Space:
     text_weight: float
 
     def place(self, events: Batch) -> Points:
-        texts = self.encoder and self.encoder.encode(events.texts or [""] * len(events))
+        texts = self.encoder.encode(events.texts or [""] * len(events)) if self.encoder else None
         return Points(project(self.columns.encode(events), self.projection), texts)
 
     def distances(self, many: Points, few: Points) -> Floats:

@@ -24,7 +24,7 @@ MAX_BETWEEN_SEARCHES = memory.CAPACITY - memory.KEPT
 MAX_UPDATE = 100
 """More changed cases than this are fitted afresh."""
 SEARCH_ROWS = 600
-RIDGE_PER_NOISE = 0.1
+RIDGE_PER_NOISE = 0.07
 """Some wrong answers always escape doubt. With less ridge than this, the fit would swerve through them."""
 MIN_SEARCH_ROWS = 20
 BLATANT = 0.5
@@ -215,7 +215,8 @@ def _blatant(fit: Fit) -> NDArray[np.bool_]:
     expected = fit.judgement.expected
     named = np.max(expected * (fit.judgement.targets > 0), axis=1, keepdims=True)
     contenders = np.count_nonzero(expected * CLEAR_LEAD > named, axis=1)
-    return (fit.judgement.credence < BLATANT) & (contenders > 2)
+    blatant: NDArray[np.bool_] = (fit.judgement.credence < BLATANT) & (contenders > 2)
+    return blatant
 
 
 def _centred(shares: Floats) -> Floats:

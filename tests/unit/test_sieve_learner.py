@@ -1,0 +1,184 @@
+"""`sieve`, driven through the learner's interface."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from labelsieve.batch import EMPTY
+from labelsieve.inputs.fields import Fields
+from labelsieve.learners import make_learner
+from labelsieve.learners.base import Allowance, Case, Vote
+from labelsieve.learners.sieve import memory, training
+from labelsieve.task import Input
+
+CLASSES = tuple("abcde")
+CENTRES = 6 * np.eye(5)
+
+
+def events(records, prefix="e"):
+    return Fields(Input()).batch(records, [f"{prefix}{row}" for row in range(len(records))])
+
+
+def draw(count, seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(5, size=count)
+    records = [{"x": row} for row in (CENTRES[labels] + rng.normal(size=(count, 5))).tolist()]
+    return records, [CLASSES[label] for label in labels]
+
+
+def cases(records, labels, noises=None, seed=0):
+    """One vote for each record, from the labellers in turn."""
+    rng, batch, made = np.random.default_rng(seed), events(records), []
+    noises = list((noises or {"ann": 0}).items())
+    for row, label in enumerate(labels):
+        name, noise = noises[row % len(noises)]
+        said = str(rng.choice([c for c in CLASSES if c != label])) if rng.random() < noise else label
+        made.append(Case(f"k{row}", batch.take([row]), row, (Vote(name, said),), labeller_rounds=1))
+    return made
+
+
+def taught(given, page=1000, **options):
+    learner = make_learner("sieve", options, np.random.default_rng(0))
+    for start in range(0, len(given), page):
+        learner.learn(given[start : start + page], CLASSES)
+        if page < 100:
+            learner.model()
+    return learner
+
+
+def accuracy(learner, records, labels):
+    best = learner.model().probabilities(events(records)).argmax(axis=1)
+    return np.mean([CLASSES[column] == label for column, label in zip(best, labels, strict=True)])
+
+
+def test_wrong_answers_are_found_and_the_noise_is_measured():
+    records, labels = draw(200, 1)
+    given = cases(records, labels, {"ann": 0.3})
+    learner = taught(given, page=10)
+    wrong = {case.key for case, label in zip(given, labels, strict=True) if case.votes[0].label != label}
+    suspects = {key for key, verdict in learner.verdicts().items() if verdict.suspect}
+    assert len(suspects ^ wrong) <= 0.15 * len(wrong)
+    assert learner.insight().noise == pytest.approx(len(wrong) / 200, abs=0.06)
+    assert accuracy(learner, *draw(300, 2)) > 0.98
+
+
+def test_an_early_answer_is_judged_again_once_more_is_known():
+    records, labels = draw(80, 3)
+    given = cases(records, ["a" if labels[0] != "a" else "b", *labels[1:]])
+    learner = taught(given[:1])
+    assert not learner.verdicts()["k0"].suspect
+    learner.learn(given[1:], CLASSES)
+    verdict = learner.verdicts()["k0"]
+    assert (verdict.suspect, verdict.label) == (True, labels[0])
+    assert f"said {given[0].votes[0].label!r}; the other answers point to {labels[0]!r}" in learner.explain(
+        "k0"
+    )
+
+
+def test_each_labeller_gets_their_own_reliability_and_the_better_wins_a_tie():
+    given = cases(*draw(240, 4), {"careful": 0.05, "careless": 0.6})
+    between = events([{"x": [3, 3, 0, 0, 0]}], "between")
+    learner = taught([*given, Case("tie", between, 240, (Vote("careless", "a"), Vote("careful", "b")))])
+    assert learner.insight().reliability == pytest.approx({"careful": 0.95, "careless": 0.4}, abs=0.1)
+    assert learner.verdicts()["tie"].label == "b"
+
+
+def test_an_answer_is_in_the_next_model_and_an_undo_takes_it_out():
+    learner = taught(cases(*draw(60, 5)))
+    far, before = events([{"x": [-6, -6, -6, 9, -6]}], "far"), learner.model()
+    asked = Case("far", far, 60, waiting=frozenset({"labeller"}))
+    learner.learn([asked], CLASSES)
+    assert learner.model() is before
+    learner.learn([replace(asked, trusted="a", waiting=frozenset())], CLASSES)
+    assert learner.model().probabilities(far).argmax() == 0
+    learner.learn([asked], CLASSES)
+    assert learner.model().probabilities(far) == pytest.approx(before.probabilities(far), abs=0.05)
+
+
+def test_with_its_only_label_undone_there_is_no_model():
+    (case,) = cases(*draw(1, 6))
+    learner = taught([case], page=1)
+    learner.learn([replace(case, votes=())], CLASSES)
+    assert learner.model() is None
+    assert learner.verdicts() == {}
+
+
+@pytest.mark.parametrize("answers", [0, 60])
+def test_near_copies_of_an_open_question_are_not_asked(answers):
+    learner = taught(cases(*draw(answers, 7)) if answers else [])
+    copies = events([{"x": [3 + row * 1e-3, 3, 0, 0, 0]} for row in range(6)] + draw(6, 8)[0], "c")
+    everything = Allowance(12, 0, 100, final=True)
+    first = [row for row in learner.plan(copies, everything).ask if row < 6]
+    assert len(first) == 1
+    learner.learn([Case("open", copies.take(first), 100, waiting=frozenset({"labeller"}))], CLASSES)
+    assert set(learner.plan(copies, everything).ask) == set(range(6, 12))
+
+
+def doubtful(noises):
+    """A learner, and a case far from the rest whose two possible classes it cannot tell apart."""
+    odd = Case("odd", events([{"x": [7, 7, -3, -3, -3]}], "odd"), 150, (Vote("ann", "e"),), labeller_rounds=1)
+    return taught([*cases(*draw(150, 9), noises), odd]), odd
+
+
+def test_a_second_opinion_needs_a_second_labeller():
+    assert not doubtful({"ann": 0.2})[0].plan(EMPTY, Allowance(1, 0, 150)).second_opinions
+    assert doubtful({"ann": 0.2, "bob": 0.2})[0].plan(EMPTY, Allowance(1, 0, 150)).second_opinions == ["odd"]
+
+
+def test_the_most_doubtful_case_goes_to_whoever_tells_more_for_the_cost():
+    learner, odd = doubtful({"ann": 0.2, "bob": 0.2})
+    assert learner.plan(EMPTY, Allowance(1, 1, 150, expert_cost=10)).second_opinions == ["odd"]
+    assert learner.plan(EMPTY, Allowance(1, 1, 150, expert_cost=1)).reviews == ["odd"]
+    learner.learn([replace(odd, waiting=frozenset({"expert"}), expert_rounds=1)], CLASSES)
+    assert "odd" not in learner.plan(EMPTY, Allowance(0, 5, 150)).reviews
+
+
+def test_labels_are_saved_while_the_model_is_sure_but_only_up_to_a_reserve():
+    learner = taught(cases(*draw(150, 10)))
+    easy = events(
+        [
+            {"x": (CENTRES[row % 5] + np.random.default_rng(row).normal(0, 0.7, 5)).tolist()}
+            for row in range(200)
+        ]
+    )
+    assert len(learner.plan(easy, Allowance(20, 0, 400)).ask) == 1
+    assert len(learner.plan(easy, Allowance(80, 0, 400)).ask) == 30
+
+
+def test_a_ledger_in_pages_is_learned_within_the_capacity(monkeypatch):
+    monkeypatch.setattr(memory, "CAPACITY", 350)
+    monkeypatch.setattr(memory, "KEPT", 300)
+    monkeypatch.setattr(training, "MAX_BETWEEN_SEARCHES", 50)
+    given = cases(*draw(1500, 11), {"ann": 0.3})
+    for learner in (taught(given, page=300), taught(given[:500], page=25)):
+        assert len(learner.verdicts()) <= 350
+        assert learner.insight().noise == pytest.approx(0.3, abs=0.1)
+        assert accuracy(learner, *draw(300, 2)) > 0.97
+
+
+def test_the_same_seed_gives_the_same_model():
+    given, probe = cases(*draw(90, 12), {"ann": 0.3}), events(draw(20, 13)[0])
+    first, second = (taught(given, page=9).model().probabilities(probe) for _ in range(2))
+    assert np.array_equal(first, second)
+
+
+def test_text_numbers_and_categories_are_used_together():
+    def mixed(count, seed):
+        rng = np.random.default_rng(seed)
+        refund, large, vip = rng.random((3, count)) < 0.5
+        filler = rng.choice(["hello", "please", "today", "thanks"], (count, 2))
+        amounts = np.where(large, 5000, 20) * rng.lognormal(0, 0.3, count)
+        records = [
+            {
+                "text": f"{a} {'refund' if r else 'crash'} {b}",
+                "amount": amount,
+                "tier": "vip" if v else "basic",
+            }
+            for (a, b), r, amount, v in zip(filler, refund, amounts.tolist(), vip, strict=True)
+        ]
+        return records, [
+            "e" if v else CLASSES[2 * r + big] for r, big, v in zip(refund, large, vip, strict=True)
+        ]
+
+    assert accuracy(taught(cases(*mixed(150, 14), {"ann": 0.2})), *mixed(200, 15)) > 0.95
