@@ -12,6 +12,7 @@ from labelsieve.evaluation.reproduce.claims import STANDARD_ERRORS, claims_table
 from labelsieve.evaluation.reproduce.published import DOCUMENTS, HYBRID, MEASURES, STRATEGIES
 from labelsieve.evaluation.reproduce.study import (
     EXPERT_BUDGETS,
+    GROUP_STRIDE,
     POST_CHARACTERS,
     QUICK_SETS,
     SIEVE,
@@ -107,9 +108,10 @@ def _method(studies: Sequence[Study]) -> list[str]:
     ]
     if any(study.name == DOCUMENTS for study in studies):
         notes.append(
-            f"The paper's documents are private. In their place is a fixed sample of {DOCUMENTS}, as tf-idf "
-            f"bags of words from the first {POST_CHARACTERS:,} characters after the headers. It is a harder "
-            "problem, so compare the order of the strategies there, and not the levels."
+            f"The paper's documents are private. In their place is a fixed sample of {DOCUMENTS}: one group "
+            f"in {GROUP_STRIDE}, alphabetically, as tf-idf bags of words from each post's first "
+            f"{POST_CHARACTERS:,} characters after the headers. It is another problem, so compare the order "
+            "of the strategies there, and not the levels."
         )
     return [
         "### Method",

@@ -35,9 +35,10 @@ QUICK_SETS = ("optdigits", "pendigits")
 NOISE_LEVELS = (0.0, 0.1, 0.2, NOISE)
 EXPERT_BUDGETS = (0, 10, EXPERT_BUDGET, 50, 100)
 CURVE_POINTS = 10
-POSTS = (2000, 1000)
+POSTS = (1300, 1000)
 """For training and for testing."""
 POST_CHARACTERS = 1000
+GROUP_STRIDE = 4
 CALIBRATION_SEED = 1000
 CALIBRATION_ROUNDS = 7
 CLOSE_ENOUGH = 0.05
@@ -165,7 +166,9 @@ def percent(point: Point) -> float:
 
 
 def _some_posts(posts: Labelled, count: int) -> Labelled:
-    """Fewer and shorter, as the SVM and its vocabulary are refitted again and again."""
-    posts = posts.take(np.random.default_rng(0).permutation(len(posts))[:count])
+    """Few and short, as the SVM is refitted often. Among all 20 groups it is unsure of every post."""
+    groups = sorted(set(map(str, posts.labels)))[::GROUP_STRIDE]
+    rows = np.flatnonzero(np.isin(np.array(posts.labels), groups))
+    posts = posts.take(np.random.default_rng(0).permutation(rows)[:count])
     records = [{**record, "text": record["text"][:POST_CHARACTERS]} for record in posts.events.records]
     return Labelled(Fields(Input()).batch(records, posts.events.ids), posts.labels, posts.answers)
