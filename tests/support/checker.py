@@ -16,7 +16,8 @@ from tests.support.waiting import PATIENCE_SECONDS
 
 def settled_violations(rig, timeout=PATIENCE_SECONDS):
     """Stop the load, and return what is still wrong once the services have had time to finish."""
-    rig.producer.stop()
+    for service in (rig.producer, *rig.simulators):
+        service.stop()
     deadline = time.monotonic() + timeout
     while True:
         length = rig.store.length()
