@@ -54,7 +54,7 @@ def main(
             redis_port=redis_port,
             prometheus_port=prometheus_port,
         )
-        click.echo("Starting. The first run fetches Kafka's jars.")
+        click.echo("Starting. This takes longer while Kafka's jars are not yet in the cache.")
         with suppress(KeyboardInterrupt), stack:
             _describe(stack)
             try:

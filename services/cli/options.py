@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from labelsieve.errors import StoreError
 from labelsieve.status import stored_task
 from labelsieve.stores.base import Store
 from labelsieve.stores.sqlite import SqliteStore
@@ -30,8 +31,10 @@ def opened(state: Path | None, task_file: Path | None) -> Iterator[tuple[Task, S
     elif task_file is not None:
         from labelsieve.streaming.environment import open_store
 
-        store = open_store(Task.load(task_file))
+        store = open_store(named := Task.load(task_file))
         store.check()
+        if store.get("task") is None:
+            raise StoreError(f"Redis holds no task {named.name!r}; check its `name` and LABELSIEVE_REDIS")
     else:
         raise click.UsageError("give --state DIR for an embedded run, or --task FILE for a task in Redis")
     with closing(store):
@@ -39,5 +42,7 @@ def opened(state: Path | None, task_file: Path | None) -> Iterator[tuple[Task, S
         if task_file is not None:
             owner, task = task.name, Task.load(task_file)
             if owner != task.name:
-                raise click.UsageError(f"{state} holds the task {owner!r}, not {task.name!r}")
+                raise click.UsageError(
+                    f"{state} holds the task {owner!r}, so the task file needs that `name`"
+                )
         yield task, store

@@ -13,6 +13,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import load_file
+from labelsieve.inputs.guesses import guess_fields
+from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners import LEARNERS
 from labelsieve.task import Task
 
@@ -23,6 +25,7 @@ DEFAULT_LABEL_SHARE = 0.1
 MAX_DEFAULT_LABELS = 2000
 DEFAULT_EXPERT_LABELS = 20
 REPORT_POINTS = 20
+ROWS_TO_JUDGE_FIELDS = 200
 
 _COUNT = click.IntRange(min=0)
 _SHARE = click.FloatRange(0, 1)
@@ -56,7 +59,12 @@ _SHARE = click.FloatRange(0, 1)
     "--audit-share", type=_SHARE, show_default="0", help="The part of the expert's budget spent on audits."
 )
 @click.option("--label", "label_column", show_default="label", help="The column that holds the label.")
-@click.option("--shuffle", is_flag=True, default=None, help="Stream the rows in a random order.")
+@click.option(
+    "--shuffle/--no-shuffle",
+    default=None,
+    show_default="if sorted by class",
+    help="Stream the rows in a random order.",
+)
 @click.option("--seed", type=_COUNT, show_default="0")
 @click.option("--state", type=FOLDER, help="Keep the ledger and the model in this folder.")
 @click.option("--report", type=FILE, help="Write a one-page HTML report.")
@@ -74,7 +82,7 @@ def simulate(
 ) -> None:
     """Run the loop on a labelled FILE or a named dataset, with a simulated labeller and expert."""
     from labelsieve.evaluation import simulate as simulation
-    from labelsieve.evaluation.stream import load_source
+    from labelsieve.evaluation.stream import is_sorted_by_class, load_source
 
     if report:
         _check_writable(report)
@@ -83,7 +91,11 @@ def simulate(
     data, test = dataset.train, load_file(test_file, Fields(task.input)) if test_file else dataset.test
     if test is not None and not any(test.labels):
         raise click.ClickException(f"{test_file}: no row has a {task.input.label!r}")
+    if overrides["shuffle"] is None and not task.simulation.shuffle and is_sorted_by_class(data):
+        click.echo(f"{file} is sorted by class, so it is shuffled. --no-shuffle keeps its order.", err=True)
+        task = structs.replace(task, simulation=structs.replace(task.simulation, shuffle=True))
     if task_file is None:
+        _warn_of_useless_fields(data)
         task = task.for_events(data.events)
         labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
         expert_labels = DEFAULT_EXPERT_LABELS if expert_labels is None else expert_labels
@@ -128,8 +140,17 @@ def demo(context: click.Context, seed: int, state: Path | None, as_json: bool) -
     context.invoke(simulate, file="digits", labels=250, shuffle=True, seed=seed, state=state, as_json=as_json)
 
 
+def _warn_of_useless_fields(data: Labelled) -> None:
+    sample = data.take(range(0, len(data), len(data) // ROWS_TO_JUDGE_FIELDS + 1))
+    for path, reason in guess_fields(sample.events.records, sample.labels).left_out.items():
+        fix = "`labelsieve init` drafts a task file without it"
+        click.echo(f"Warning: {path!r} is used as a feature, but {reason}; {fix}.", err=True)
+
+
 def _check_writable(path: Path) -> None:
     """Fail now and not after a long run, leaving the file as it was."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise click.ClickException(f"the report's name should end in .html, and is {path}")
     try:
         existed = path.exists()
         path.open("a").close()

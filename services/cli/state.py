@@ -35,10 +35,12 @@ def predict(file: Path, state: Path | None, task_file: Path | None) -> None:
         release = load_model(store)
     if release is None:
         raise ModelError("there is no model yet, as nothing has been labelled")
-    fields = Fields(task.input)
+    fields, warned = Fields(task.input), False
     for chunk in read_file(file, fields):
         events = chunk.events
-        events.require_any(release.features)
+        if (warning := events.lacks(release.features)) and not warned:
+            click.echo(f"Warning: {file}: {warning}", err=True)
+            warned = True
         labels, confidences = predict_events(release.model, events)
         lines = [
             {"id": event_id, "label": label, "confidence": confidence}
@@ -110,6 +112,9 @@ def rebuild(state: Path | None, task_file: Path | None, learner: str | None) -> 
             click.echo(f"{problem}, and are left out of the model.", err=True)
         if release is None:
             raise ModelError("the ledger has no labels to learn from yet")
+        learned = {feature.partition("[")[0] for feature in release.features}
+        for path in {*trainer.fields.numeric, *trainer.fields.categorical} - learned - release.features:
+            raise TaskError(f"[input]: no event in the ledger has {path!r}. The old model is kept")
         store.take_over()
         # Fails if a running trainer added to the ledger meanwhile, whose model is then the newer.
         store.append([], {}, after=trainer.ledger.length)

@@ -1,5 +1,6 @@
 """Results and states, for people to read."""
 
+import time
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from labelsieve.evaluation.simulate import Result
 
 LABELLERS_SHOWN = 8
+STALE_SECONDS = 10
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 Rows = list[tuple[str, str]]
 
@@ -49,6 +52,8 @@ def print_status(status: Status) -> None:
         else "none yet"
     )
     rows += [("Model", f"{report.learner}, {model}"), ("Classes", f"{len(report.classes):,}")]
+    if (age := time.time() - report.at) > STALE_SECONDS:
+        rows.append(("Last trained", f"{_span(age)} ago; accuracy, budgets and suspects are as of then"))
     if report.held_out_accuracy is not None:
         rows.append(("Held-out accuracy", _percent(report.held_out_accuracy)))
     rows += _audits(status) + _spending(status)
@@ -72,11 +77,12 @@ def _spending(status: Status) -> Rows:
     events = f"{totals.events:,}"
     if totals.rejected or totals.skipped:
         events += f" ({totals.rejected:,} rejected, {totals.skipped:,} skipped)"
+        events += f"; {status.task}.rejected has the reasons" if totals.rejected else ""
     labels = f"{totals.label_questions:,} asked, {totals.labeller_answers:,} answered"
     if totals.second_opinions:
         labels += f" ({totals.second_opinions:,} second opinions)"
     expert = f"{totals.questions('expert'):,} asked, {totals.expert_answers:,} answered"
-    expert += f", {totals.overturned:,} labels overturned"
+    expert += f", {totals.overturned:,} overturned"
     cost = status.cost
     return [
         ("Events", events),
@@ -100,13 +106,16 @@ def _audits(status: Status) -> Rows:
 
 
 def _audited(audited: AuditedAccuracy) -> str:
-    window = (
-        f"{audited.window / 86400:g} days" if audited.window >= 86400 else f"{audited.window / 3600:g} hours"
-    )
-    counts = f"{audited.audits:,} audits in the last {window}, {audited.unanswered:,} more unanswered"
+    counts = f"{audited.audits:,} audits in the last {_span(audited.window)}"
+    counts += f", {audited.unanswered:,} more unanswered"
     if audited.accuracy is None:
         return f"unknown: {counts}"
     return f"{audited.accuracy:.1%} (95% interval {audited.low:.1%} to {audited.high:.1%}); {counts}"
+
+
+def _span(seconds: float) -> str:
+    unit, length = next(pair for pair in _UNITS if seconds >= 2 * pair[1] or pair[1] == 1)
+    return f"{seconds / length:.0f} {unit}"
 
 
 def _budget(budget: BudgetStatus) -> str:

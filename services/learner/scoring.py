@@ -19,6 +19,7 @@ from labelsieve.streaming.host import Host
 from labelsieve.streaming.reader import MAX_BATCH, Reader, Records
 from labelsieve.streaming.writer import Message, Writer
 
+from .input_warnings import InputWarnings
 from .link import Link
 from .scorer_metrics import ScorerMetrics
 
@@ -41,6 +42,7 @@ class Scoring:
         self._scorer = scorer
         self._decoder = EventDecoder(Fields(host.task.input))
         self._metrics = ScorerMetrics(host, reader, scorer)
+        self._warnings = InputWarnings(host)
         self._offered_at = 0.0
 
     async def handle(self, records: Records) -> None:
@@ -63,6 +65,7 @@ class Scoring:
             self._link.count(records, decoded)
             self.reader.finish(records)
             self._metrics.observe(batch, scores)
+            self._warnings.check(decoded)
         if time.monotonic() - self._offered_at >= EXCHANGE_EVERY_SECONDS and self._link.wants_offer:
             self._link.offer(self._scorer.offer())
             self._offered_at = time.monotonic()

@@ -80,6 +80,7 @@ class Training:
             return
         self._host.health.expect("trainer")
         reign = await self._run(self._new_reign)
+        stored = reign.trainer.ledger.length
         # Nothing is asked until the store has all that the topics have.
         sent, scanned = await self._restore_questions(reign)
         async with scanner(self._answers.topic, self._host.health) as answers:
@@ -93,7 +94,10 @@ class Training:
         await self._run(reign.advance, scanned)
         self.reader.skip_to(self._answers, end)
         self._reign = reign
-        log.info("took over as trainer at ledger entry %d", reign.trainer.ledger.length)
+        added = reign.trainer.ledger.length - stored
+        log.info(
+            "took over as trainer: %d ledger entries were in Redis, and %d more on the topics", stored, added
+        )
 
     async def _restore_questions(self, reign: Reign) -> tuple[set[str], dict[str, int]]:
         """Returns the ids of the questions sent since the last takeover, and the cursors that pass them."""

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress
 from typing import Any
 
 import numpy as np
@@ -50,16 +50,21 @@ class Batch:
 
     @property
     def features(self) -> set[str]:
-        """The names of the numbers and categories, and "text" if there is any."""
-        return {*self.names, *self.categories, *(() if self.texts is None else ("text",))}
+        """The names of the numbers and categories that some event has, and "text" if there is any."""
+        numbers = compress(self.names, np.count_nonzero(~np.isnan(self.numbers), axis=0).tolist())
+        categories = (name for name, values in self.categories.items() if any(values))
+        return {*numbers, *categories, *(() if self.texts is None else ("text",))}
 
-    def require_any(self, known: Collection[str]) -> None:
-        """Refuse events about which a model of these features could only guess."""
-        if len(self) and self.features.isdisjoint(known):
-            has, wanted = (", ".join(sorted(names)[:5]) for names in (self.features, known))
-            raise InputError(
-                f"the events have none of the fields that the model learned from: {has}, not {wanted}"
-            )
+    def lacks(self, known: Collection[str]) -> str | None:
+        """A warning that names the known features that no event has. Having none at all is an error."""
+        missing, unknown = set(known) - self.features, self.features - set(known)
+        if not missing or not len(self):
+            return None
+        problem = f"no event has {_some(missing)}, which the model learned from"
+        problem += f"; the model does not know {_some(unknown)}" if unknown else ""
+        if len(missing) == len(known):
+            raise InputError(problem)
+        return problem
 
     def columns(self, names: tuple[str, ...]) -> Floats:
         """The numbers under these names, in this order, with NaN for a name that is absent."""
@@ -98,6 +103,10 @@ class Batch:
             {name: [values[row] for row in chosen] for name, values in self.categories.items()},
             None if self.texts is None else [self.texts[row] for row in chosen],
         )
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:5])) + (" and others" if len(names) > 5 else "")
 
 
 EMPTY = Batch([], [], (), np.empty((0, 0)))

@@ -1,7 +1,7 @@
 """The classes of a task, and how a typed label is matched to one."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from labelsieve.errors import InputError
 
@@ -13,11 +13,17 @@ def tidy(label: str | int) -> str:
     return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
 
+def _fold(label: str | int) -> str:
+    return tidy(label).casefold()
+
+
 class Classes:
     """Class names in the order of their declaration. Case and stray spaces do not tell two apart."""
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
+    def __init__(self, names: Iterable[str] = (), renamed: Mapping[str, str] | None = None) -> None:
+        """A label among the keys of `renamed` stands for its value."""
         self._by_folded: dict[str, str] = {}
+        self._renamed = {_fold(old): _fold(new) for old, new in (renamed or {}).items()}
         for name in names:
             self.add(name)
 
@@ -27,7 +33,10 @@ class Classes:
 
     def find(self, label: str | int | None) -> str | None:
         """The class that this label names, if any."""
-        return None if label is None else self._by_folded.get(tidy(label).casefold())
+        if label is None:
+            return None
+        folded = _fold(label)
+        return self._by_folded.get(self._renamed.get(folded, folded))
 
     def add(self, label: str | int) -> str:
         """The class that this label names, made if it is new."""

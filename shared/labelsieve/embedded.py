@@ -1,7 +1,7 @@
 """The whole loop in one process, with no server."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -43,6 +43,7 @@ class Loop:
         self, task: Task, state: str | Path | None = None, *, clock: Callable[[], float] = time.time
     ) -> None:
         self.task = task
+        self._closed = False
         # Whatever can be wrong with the task shows before the state is touched.
         task.make_learner()
         self.held_out, examples = task_held_out(task), task_examples(task)
@@ -95,7 +96,8 @@ class Loop:
         if release is None:
             raise ModelError("there is no model yet: add examples, or answer some questions")
         events = self._batch(records, lambda row: str(row + 1))
-        events.require_any(release.features)
+        # One call may well lack an optional field, so only having none is wrong.
+        events.lacks(release.features)
         return self._predictions(events, Scores(*predict(release.model, events), release.version))
 
     def ask(self, *, final: bool = False) -> list[Question]:
@@ -149,6 +151,9 @@ class Loop:
         save_report(self.trainer, accuracy(release.model if release else None, self.held_out))
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
         try:
             self.save()
             self.trainer.sample.save(self.store)
@@ -159,6 +164,8 @@ class Loop:
         return {key: value for key, value in _plain(record).items() if key != self.task.input.label}
 
     def _batch(self, records: Sequence[Record], default_id: Callable[[int], str]) -> Batch:
+        if isinstance(records, Mapping | str):
+            raise InputError("records should be a list of dicts; put a single one in a list")
         plain = [self._record(record) for record in records]
         ids = [self.fields.id_of(record) or default_id(row) for row, record in enumerate(plain)]
         return self.fields.batch(plain, ids)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
@@ -17,6 +18,7 @@ from labelsieve.messages import Label
 Format = Literal["csv", "jsonl", "parquet"]
 
 _OWN_COLUMNS = ("id", "label", "confidence", "source", "suspicion", "answers")
+_HEADER_BYTES = 1_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -32,8 +34,10 @@ def export_file(labels: Iterable[Label], path: Path, kind: Format) -> int:
     """Returns the number of rows. A file that was there is replaced only by a complete one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        if path.exists() and not _is_export(path):
+            raise InputError(f"{path} exists and is no earlier export; choose another name")
         if kind == "parquet":
-            count = _write_parquet([_row(label) for label in labels], partial)
+            count = _write_parquet([_flat(_row(label)) for label in labels], partial)
         else:
             # The byte-order mark tells spreadsheets that the CSV is UTF-8.
             with partial.open("w", encoding="utf-8-sig" if kind == "csv" else "utf-8", newline="") as file:
@@ -49,8 +53,25 @@ def export_file(labels: Iterable[Label], path: Path, kind: Format) -> int:
 def export_text(labels: Iterable[Label], file: TextIO, kind: Format) -> int:
     rows = map(_row, labels)
     if kind == "csv":
-        return _write_csv(list(rows), file)
+        return _write_csv(list(map(_flat, rows)), file)
     return sum(bool(file.write(_json(row) + "\n")) for row in rows)
+
+
+def _is_export(path: Path) -> bool:
+    """Or empty. Text names its columns at the start, and Parquet at the end."""
+    with path.open("rb") as file:
+        ends = file.read(_HEADER_BYTES)
+        file.seek(max(0, path.stat().st_size - _HEADER_BYTES))
+        ends += file.read()
+    return not ends or all(name.encode() in ends for name in ("confidence", "suspicion"))
+
+
+def _flat(row: Record, prefix: str = "") -> Record:
+    """A column for each field of a nested object, under its dotted path."""
+    flat: Record = {}
+    for name, value in row.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
 
 
 def _row(label: Label) -> Record:
@@ -82,7 +103,7 @@ def _write_csv(rows: Sequence[Record], file: TextIO) -> int:
 
 def _cell(value: Any) -> Any:
     """Text that a spreadsheet would run gets an apostrophe in front."""
-    if isinstance(value, list | tuple | dict | bool):
+    if isinstance(value, list | tuple | bool):
         return _json(value)
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
@@ -96,10 +117,8 @@ def _write_parquet(rows: Sequence[Record], path: Path) -> int:
 
 
 def _parquet_column(values: list[Any]) -> Any:
-    """Objects, and values that share no type, are written as JSON text."""
-    if not any(isinstance(value, dict) for value in values):
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError):
-            pass
+    """Values that share no type that Parquet has are written as JSON text."""
+    with suppress(pa.ArrowException, OverflowError):
+        if "struct<>" not in str((column := pa.array(values)).type):
+            return column
     return pa.array([value if value is None or isinstance(value, str) else _json(value) for value in values])

@@ -43,7 +43,8 @@ def _parse_value(value: Any, kind: Any, path: str) -> Any:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        choices = get_args(kind) if get_origin(kind) is Literal else ()
+        members = (kind, *get_args(kind))
+        choices = [choice for part in members if get_origin(part) is Literal for choice in get_args(part)]
         fix = f"choose from {', '.join(map(str, choices))}" if choices else str(error)
         raise TaskError(f"{path}: {value!r} will not do; {fix[0].lower()}{fix[1:]}") from None
 

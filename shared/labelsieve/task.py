@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field, structs
 
@@ -28,6 +29,12 @@ def _check(key: str, value: str | None, parse: Callable[[str], object]) -> None:
             parse(value)
     except ValueError as error:
         raise ValueError(f"{key}: {error}") from None
+
+
+def _builtin(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
 
 
 class Input(Struct, frozen=True, kw_only=True):
@@ -128,6 +135,8 @@ class Task(Struct, frozen=True, kw_only=True):
     name: str
     classes: tuple[str | int, ...] | dict[str, str] = ()
     """Names, or names with descriptions."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """Former class names, each with the class that its labels now mean."""
     examples: str | None = None
     held_out: str | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
@@ -142,14 +151,17 @@ class Task(Struct, frozen=True, kw_only=True):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", self.name):
             raise ValueError(f"name: {self.name!r} names topics, so use only letters, digits, '-' and '_'")
         try:
-            Classes(map(str, self.classes))
+            declared = Classes(map(str, self.classes))
         except InputError as error:
             raise ValueError(f"classes: {error}") from None
+        for old, new in self.renamed.items():
+            if declared.find(old) or not declared.find(new):
+                raise ValueError(f"renamed.{old}: `classes` should list {new!r}, and no longer {old!r}")
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Task":
         """A task from the tables and keys of a task file."""
-        task = parse_table(values, cls)
+        task = parse_table(msgspec.to_builtins(values, enc_hook=_builtin), cls)
         task.make_learner()
         return task
 

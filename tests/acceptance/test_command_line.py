@@ -69,12 +69,34 @@ def test_predict_gives_a_line_for_each_row_in_order(state, tmp_path):
     assert all(0 < line["confidence"] <= 1 for line in lines)
 
 
-def test_predict_refuses_a_file_with_none_of_the_models_fields(state, tmp_path):
-    other = write_csv(tmp_path / "other.csv", [{"height": 1, "width": 2}])
-    assert (
-        "none of the fields that the model learned from"
-        in run("predict", other, "--state", state, code=1).output
+def test_predict_names_the_fields_that_a_file_lacks(state, tmp_path):
+    renamed = write_csv(tmp_path / "renamed.csv", [{"x": 1, "width": 2}])
+    assert re.search(
+        r"no event has 'y'.*does not know 'width'", run("predict", renamed, "--state", state).stderr
     )
+    other = write_csv(tmp_path / "other.csv", [{"height": 1, "width": 2}])
+    assert "no event has 'x', 'y'" in run("predict", other, "--state", state, code=1).output
+
+
+def test_a_file_sorted_by_class_is_shuffled(tmp_path):
+    records = sorted(({**record, "label": truth(record)} for record in blobs(300)), key=lambda r: r["label"])
+    path = write_csv(tmp_path / "sorted.csv", records)
+    assert run_json("simulate", path, "--test", path) == run_json(
+        "simulate", path, "--test", path, "--shuffle"
+    )
+    assert "shuffled" not in run("simulate", path, "--no-shuffle").output
+
+
+def test_simulate_warns_of_a_time_column_and_refuses_a_test_set_of_other_classes(train, tmp_path):
+    records = [{**record, "ts": 1_700_000_000 + n, "label": n % 2} for n, record in enumerate(blobs(40))]
+    output = run("simulate", write_csv(tmp_path / "a.csv", records), "--test", train, code=1).output
+    assert "'ts' is used as a feature, but it is a time" in output
+    assert "are none of the classes ['0', '1']" in output
+
+
+def test_a_failed_simulation_leaves_its_folder_free(train, tmp_path):
+    run("simulate", train, "--learner", "nb-em", "--state", tmp_path, code=1)
+    assert run_json("simulate", train, "--state", tmp_path)["events"] == 400
 
 
 def test_status_and_export_agree_with_the_run(state):
@@ -101,8 +123,9 @@ def test_rebuild_changes_the_learner_or_the_fields_and_asks_nothing(state, train
     lines = map(json.loads, run("predict", only_y_differs, "--state", state).stdout.splitlines())
     assert len({line["confidence"] for line in lines}) == 1
 
-    task.write_text('name = "simulation"\n[input]\nnumeric = ["missing"]')
-    assert "The old model is kept" in run("rebuild", "--state", state, "--task", task, code=1).output
+    for numeric in ('["missing"]', '["x", "missing"]'):
+        task.write_text(f'name = "simulation"\n[input]\nnumeric = {numeric}')
+        assert "The old model is kept" in run("rebuild", "--state", state, "--task", task, code=1).output
 
 
 def test_init_drafts_a_task_that_simulate_can_use_and_overwrites_nothing(train, tmp_path):
@@ -118,6 +141,8 @@ def test_init_drafts_a_task_that_simulate_can_use_and_overwrites_nothing(train, 
         (["simulate", "nowhere.csv"], "nowhere.csv: there is no such file"),
         (["simulate", "{train}", "--label", "class"], "no row has a 'class'"),
         (["simulate", "{train}", "--learner", "paper", "--set", "delta=2"], "learner.delta: 2 will not do"),
+        (["simulate", "{train}", "--label", "x"], "so it holds no classes"),
+        (["simulate", "{train}", "--report", "{train}"], "should end in .html"),
         (["status", "--state", "nowhere"], "nowhere holds no state"),
         (["export", "out.xlsx", "--state", "nowhere"], "should end in .csv, .jsonl, .parquet"),
         (["serve", "learner", "--task", "nowhere.toml"], "nowhere.toml: No such file"),

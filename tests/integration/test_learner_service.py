@@ -128,6 +128,7 @@ def test_a_topic_of_mixed_records(kafka, name, env, tmp_path):
         )
         assert [row["id"] for row in exported if row["source"] == "outcome"] == ["row-2"]
     assert service.exit_code == 0
+    assert f"the topic {name}.rejected has the reasons" in service.log_text()
     assert all(json.loads(line)["task"] == name for line in service.log_text().splitlines())
     assert not any(secret in service.log_text() for secret in (KAFKA_PASSWORD, REDIS_PASSWORD, "private-"))
 

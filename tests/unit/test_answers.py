@@ -165,3 +165,11 @@ def test_it_starts_from_nothing_and_gets_past_answers_of_one_class(learner):
         answer_truly(loop, loop.ask())
     test = blobs(100, seed=50)
     assert sum(p.label == truth(record) for p, record in zip(loop.predict(test), test, strict=True)) > 95
+
+
+def test_a_renamed_class_keeps_its_answers_and_examples(tmp_path):
+    with make_loop(tmp_path) as loop:
+        loop.answer(asked(with_examples(loop))[1], "b")
+    with make_loop(tmp_path, classes=["a", "bee", "c"], renamed={"b": "bee"}) as loop:
+        assert loop.status().report.classes == ("a", "bee", "c")
+        assert (best(loop).label, loop.predict([EVENT])[0].label) == ("bee", "bee")

@@ -4,6 +4,7 @@ import json
 import pytest
 from pyarrow import parquet
 
+from labelsieve.errors import InputError
 from labelsieve.export import export_file
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import load_file
@@ -27,7 +28,7 @@ def test_cells_that_a_spreadsheet_would_run_stay_text(labels, tmp_path):
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["text"] for row in rows] == [*(f"'{text}" for text in TEXTS[:-1]), TEXTS[-1]]
-    assert (rows[0]["label"], rows[0]["x"], rows[0]["'=key"]) == ("'=b", "-1.5", '{"deep":1}')
+    assert (rows[0]["label"], rows[0]["x"], rows[0]["'=key.deep"]) == ("'=b", "-1.5", "1")
     assert (rows[0]["source"], rows[0]["event.source"]) == ("labeller", "mail")
     assert json.loads(rows[0]["answers"])[0]["labeller"] == "first"
 
@@ -51,7 +52,18 @@ def test_a_failed_export_leaves_the_old_file(labels, tmp_path):
         yield labels[0]
         raise KeyboardInterrupt
 
-    (tmp_path / "out.jsonl").write_text("old")
+    export_file(labels, tmp_path / "out.jsonl", "jsonl")
+    old = (tmp_path / "out.jsonl").read_text()
     with pytest.raises(KeyboardInterrupt):
         export_file(failing(), tmp_path / "out.jsonl", "jsonl")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [old]
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_only_an_earlier_export_is_replaced(labels, tmp_path, kind):
+    path = tmp_path / f"out.{kind}"
+    assert [export_file(labels[:count], path, kind) for count in (1, 2)] == [1, 2]
+    path.write_text("x,label\n1,a\n")
+    with pytest.raises(InputError, match="is no earlier export"):
+        export_file(labels, path, kind)
+    assert path.read_text() == "x,label\n1,a\n"

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from labelsieve import Task
@@ -31,6 +32,7 @@ from labelsieve.settings import count_per_period, seconds
         ('name = "t"\n[learner]\nname = "paper"\ntd = 1', "learner.td: unknown key; did you mean 't_d'"),
         ('name = "t"\nclasses = ["a", " "]', "classes: a class name cannot be blank"),
         (f'name = "t"\nclasses = {list(range(1001))}', "the limit is 1000"),
+        ('name = "t"\nclasses = ["a"]\nrenamed = { b = "c" }', "renamed.b: `classes` should list 'c'"),
         ('name = "t', "task.toml: .*end of document"),
     ],
     ids=lambda value: value[:30],
@@ -50,7 +52,7 @@ def test_files_are_relative_to_the_task_file_and_dataset_names_are_not(tmp_path)
 
 
 def test_classes_may_be_numbers_or_have_descriptions():
-    assert Task.from_dict({"name": "t", "classes": [0, 1]}).class_names == ("0", "1")
+    assert Task.from_dict({"name": "t", "classes": np.arange(2)}).class_names == ("0", "1")
     assert Task.from_dict({"name": "t", "classes": {"bug": "It is broken"}}).class_names == ("bug",)
 
 

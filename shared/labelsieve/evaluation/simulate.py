@@ -1,8 +1,10 @@
 """The loop on a labelled set, with a simulated labeller and expert."""
 
 import heapq
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -13,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from labelsieve.classes import Classes
 from labelsieve.embedded import Loop
-from labelsieve.errors import StoreError
+from labelsieve.errors import InputError, StoreError
 from labelsieve.evaluation.labellers import Crowd, answer_delay
 from labelsieve.evaluation.stream import arrange, is_dataset
 from labelsieve.inputs.labelled import Labelled
@@ -26,6 +28,8 @@ from labelsieve.task import Budget, Budgets, Task
 MAX_STEP = 4096
 MAX_STEPS_THAT_ASK = 2500
 DEFAULT_STEP = 16
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,12 +111,12 @@ def simulate(
         # They are the ones that `arrange` picks.
         task = structs.replace(task, examples=None)
     if test is not None:
-        test.events.require_any(data.events.features)
+        _check_test(test, data)
     data, examples = arrange(data, task)
     step = step or _default_step(task, len(data))
     marks = set(np.ceil(np.linspace(0, len(data), curve_points + 1)[1:-1] / step).astype(int) * step)
     # Small matrices run faster on one thread, and sums then come out the same on any machine.
-    with threadpool_limits(1), _Run(task, data, examples, state) as run:
+    with threadpool_limits(1), _removed_on_failure(state), _Run(task, data, examples, state) as run:
         curve = []
         for start in range(0, len(data), step):
             run.advance(start, min(start + step, len(data)))
@@ -126,6 +130,27 @@ def simulate(
         end, status = run.point(run.held_out), run.status()
         figures = (end.events, end.labels, end.expert_labels, end.stream_accuracy, end.test_accuracy)
         return Result(*figures, sum(status.cost.values()), run.sifting(), status, [*curve, end])
+
+
+@contextmanager
+def _removed_on_failure(state: Path | None) -> Iterator[None]:
+    """Half a simulation is worth nothing, and would keep the next one out of its folder."""
+    try:
+        yield
+    except BaseException:
+        if state is not None and state.is_dir():
+            (state / FILE_NAME).unlink(missing_ok=True)
+        raise
+
+
+def _check_test(test: Labelled, data: Labelled) -> None:
+    if warning := test.events.lacks(data.events.features):
+        log.warning("In the test set, %s", warning)
+    classes, labels = Classes(filter(None, set(data.labels))), sorted(filter(None, set(test.labels)))
+    if classes.names and not any(map(classes.find, labels)):
+        raise InputError(
+            f"the test set's labels, {labels[:5]}, are none of the classes {sorted(classes.names)[:5]}"
+        )
 
 
 def _default_step(task: Task, events: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,15 @@ from labelsieve.inputs.files import load_file
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.messages import fingerprint
 from labelsieve.task import Task
+
+MANY_CLASSES = 20
+
+
+def is_sorted_by_class(data: Labelled) -> bool:
+    """Whether each class is one run of rows, where there are too many rows for that to be chance."""
+    classes = len(set(data.labels))
+    runs = sum(1 for _ in islice(groupby(data.labels), classes + 1))
+    return 1 < classes == runs and len(data) >= 5 * classes
 
 
 def is_dataset(source: str) -> bool:
@@ -31,11 +41,15 @@ def arrange(data: Labelled, task: Task) -> tuple[Labelled, list[int]]:
         raise InputError(
             f"no row has a {task.input.label!r}; name the label's column with input.label or --label"
         )
+    if len(classes := set(data.labels)) > max(MANY_CLASSES, len(data) / 2):
+        raise InputError(
+            f"{task.input.label!r} has {len(classes)} values in {len(data)} rows, so it holds no classes"
+        )
     if task.simulation.shuffle:
         order = np.random.default_rng([task.seed, 3]).permutation(len(data)).tolist()
         labels, answers = [data.labels[row] for row in order], [data.answers[row] for row in order]
         data = Labelled(data.events.pick(order), labels, answers)
-    wanted = Counter(dict.fromkeys(filter(None, set(data.labels)), task.simulation.examples_per_class))
+    wanted = Counter(dict.fromkeys(filter(None, classes), task.simulation.examples_per_class))
     examples = []
     for row, label in enumerate(data.labels):
         if not wanted.total():

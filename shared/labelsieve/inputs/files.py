@@ -61,7 +61,7 @@ def _warn_of_texts(path: Path, events: Batch) -> None:
         if 2 * len({value for value in values if value and value.count(" ") > 1}) > len(events):
             _log.warning(
                 "%s: %r looks like text, but is read as categories "
-                "unless it is called 'text' or a task file names it under text",
+                "unless it is called 'text' or a task file names it under text, as `labelsieve init` would",
                 path,
                 name,
             )

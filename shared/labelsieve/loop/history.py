@@ -109,7 +109,7 @@ class History:
         tally["second_opinions"] = max(0, self.rounds("label") - 1)
         given = [answer for answer in self.answers if not answer.undo]
         tally.update(f"{self.role_of(answer)}_answers" for answer in given)
-        tally.update(ANSWERS_PREFIX + answer.labeller for answer in given)
+        tally.update(ANSWERS_PREFIX + answer.labeller for answer in given if answer.label is not None)
         tally["abstentions"] = sum(answer.label is None for answer in given)
         answered = [self.questions[question] for question in {answer.question for answer in given}]
         reviews = [question for question in answered if question.purpose == "review"]

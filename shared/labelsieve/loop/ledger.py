@@ -20,7 +20,7 @@ def known_classes(task: Task, counters: Mapping[str, int]) -> Classes:
         for name, n in counters.items()
         if n and name.startswith(TRUSTED_PREFIX)
     )
-    return Classes([*task.class_names, *sorted(added)])
+    return Classes([*task.class_names, *sorted(added)], task.renamed)
 
 
 def read_histories(store: Store, keys: Collection[str]) -> list[History]:

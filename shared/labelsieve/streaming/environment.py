@@ -38,6 +38,8 @@ def kafka_options() -> dict[str, Any]:
     implied = "SASL_SSL" if user else "SSL" if authority or certificate else "PLAINTEXT"
     protocol = _choice("KAFKA_PROTOCOL", _PROTOCOLS, implied)
     servers = [server.strip() for server in (setting("KAFKA") or "127.0.0.1:9092").split(",")]
+    if any("/" in server or "@" in server for server in servers):
+        raise TaskError(f"{_PREFIX}KAFKA should look like host:9092,other:9092, with no scheme or login")
     options: dict[str, Any] = {"bootstrap_servers": servers, "security_protocol": protocol}
     if protocol.endswith("SSL"):
         try:

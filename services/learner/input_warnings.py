@@ -1,0 +1,38 @@
+"""Telling the log of what looks like a mistake in the task's [input] table. It quotes no event."""
+
+import logging
+import time
+
+from labelsieve.inputs.fields import Fields, lookup
+from labelsieve.streaming.events import Decoded
+from labelsieve.streaming.host import Host
+from labelsieve.task import Input
+
+EVENTS_TO_FIND_A_PATH = 100
+REMIND_EVERY_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+class InputWarnings:
+    def __init__(self, host: Host) -> None:
+        fields = Fields(host.task.input)
+        self._unseen = {*fields.numeric, *fields.categorical, *fields.pass_through}
+        self._unseen |= {*(fields.text if fields.named else ()), fields.spec.id} - {Input().id}
+        self._events = 0
+        self._rejected_topic = host.topics.rejected
+        self._remind_at = 0.0
+
+    def check(self, decoded: Decoded) -> None:
+        if decoded.rejections and time.monotonic() >= self._remind_at:
+            log.warning("events are being rejected; the topic %s has the reasons", self._rejected_topic)
+            self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+        if self._unseen:
+            records = decoded.events.records
+            self._unseen = {path for path in self._unseen if all(lookup(r, path) is None for r in records)}
+            self._events += len(records)
+            if self._events >= EVENTS_TO_FIND_A_PATH:
+                while self._unseen:
+                    log.warning(
+                        "[input]: none of the first %d events has %r", self._events, self._unseen.pop()
+                    )
