@@ -17,6 +17,7 @@ NEIGHBOURS = 5
 MIN_WEIGHT = 0.005
 TRUSTING_RIDGE = 0.7
 """At this ridge, even a disbelieved answer keeps half its weight."""
+TWO_CLASS_TRUSTING_RIDGE = 0.1
 TOLERANCE = 0.05
 """A case whose weight or target is off by less than this waits for a later revision."""
 MAX_REVISED = 16
@@ -72,7 +73,8 @@ class Fit:
     @property
     def weights(self) -> Floats:
         """The share of its full pull that each case should have."""
-        if self._trust:
+        # Of two classes, a wrong answer always names the runner-up. Weighing it would only echo the model.
+        if self._trust or (len(self.classes) == 2 and self.ridge > TWO_CLASS_TRUSTING_RIDGE):
             return np.ones(len(self.cases))
         # A large ridge already allows for wrong answers, and means that they cannot be told from hard cases.
         least = max(MIN_WEIGHT, self.ridge**2 / (self.ridge**2 + TRUSTING_RIDGE**2))
