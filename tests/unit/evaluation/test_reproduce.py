@@ -92,6 +92,6 @@ def test_errors_follow_the_papers_definitions() -> None:
     assert errors([0.9, 0.8, 0.3, 0.1, 0.1, 0.0], [True, False, True, False, False, False]) == (25, 50, 50)
 
 
-def test_one_seed_settles_no_claim() -> None:
-    assert verdict([5.0]) == "unclear (+5.0)"
-    assert verdict([-5.0, -5.5]).startswith("**no**")
+def test_a_finding_that_fails_on_average_is_marked() -> None:
+    assert verdict([5.0, -1.0]) == "1 of 2 (+2.0)"
+    assert verdict([-5.0, 1.0]) == "**1 of 2** (-2.0)"

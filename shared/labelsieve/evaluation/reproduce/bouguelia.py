@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from labelsieve.evaluation.charts import markdown_table, mean_and_spread, save
 from labelsieve.evaluation.reproduce import figures, published, ranking
-from labelsieve.evaluation.reproduce.claims import STANDARD_ERRORS, claims_table
+from labelsieve.evaluation.reproduce.claims import claims_table
 from labelsieve.evaluation.reproduce.published import DOCUMENTS, HYBRID, MEASURES, STRATEGIES
 from labelsieve.evaluation.reproduce.study import (
     EXPERT_BUDGETS,
@@ -36,8 +36,8 @@ def section(studies: Sequence[Study], out: Path) -> str:
         "## Bouguelia, Belaïd and Belaïd (2015): stream-based active learning with label noise",
         "### What holds, and what does not",
         claims_table(studies),
-        "In brackets is our mean difference, in points or in labels. A comparison is unclear if that lies "
-        f"within {STANDARD_ERRORS} standard errors of zero, over paired seeds.",
+        "A count is of the seeds in which the finding holds. In brackets is our mean difference, in points "
+        "or in labels. Bold marks a finding that fails on average.",
         *_method(studies),
         *_table_1(studies),
         *_table_2(studies),
@@ -66,7 +66,7 @@ def section(studies: Sequence[Study], out: Path) -> str:
             "Figure 4: what to do with a suspect answer",
             figures.single_strategies(first),
             f"On {first.name}. `trust` learns every answer, and `self-label` learns the model's own "
-            "prediction in place of a suspect one.",
+            "prediction in place of a suspect one. The right panel leaves it out, to show the others.",
         ),
         *shown(
             "figure-5",

@@ -9,7 +9,6 @@ from labelsieve.evaluation.charts import markdown_table
 from labelsieve.evaluation.reproduce.published import DOCUMENTS, HYBRID, TABLE_2
 from labelsieve.evaluation.reproduce.study import Study, Trial
 
-STANDARD_ERRORS = 2
 NEAR = 1.0
 """In points of accuracy."""
 _BETTER = {
@@ -21,15 +20,14 @@ _BETTER = {
 
 
 def verdict(differences: ArrayLike) -> str:
-    """Whether these paired differences are clearly above zero.
+    """In how many seeds the difference is above zero, and its mean.
 
     >>> verdict([1.0, 1.2]), verdict([-1.0, -1.2]), verdict([2.0, -1.0])
-    ('yes (+1.1)', '**no** (-1.1)', 'unclear (+0.5)')
+    ('2 of 2 (+1.1)', '**0 of 2** (-1.1)', '1 of 2 (+0.5)')
     """
     values = np.asarray(differences)
-    mean = values.mean()
-    clear = len(values) > 1 and abs(mean) > STANDARD_ERRORS * values.std(ddof=1) / np.sqrt(len(values))
-    return f"{_holds(mean > 0) if clear else 'unclear'} ({mean:+.1f})"
+    count = f"{np.sum(values > 0)} of {len(values)}"
+    return f"{count if values.mean() > 0 else f'**{count}**'} ({values.mean():+.1f})"
 
 
 def claims_table(studies: Sequence[Study]) -> str:
@@ -52,6 +50,7 @@ def _claims(study: Study, *, in_detail: bool) -> dict[str, str]:
         claims["Learning the model's own label is worse than the noise"] = verdict(
             accuracy_gain(noisy, Trial("self-label"))
         )
+        claims["Weighting beats trusting every answer"] = verdict(accuracy_gain(Trial("weight"), noisy))
     precision = {measure: np.array(study.errors(measure))[:, 2] for measure in ("D", "E")}
     claims["D ranks wrong labels better than entropy"] = verdict(precision["D"] - precision["E"])
     for claim, (better, worse) in _BETTER.items():

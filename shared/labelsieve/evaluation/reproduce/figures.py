@@ -83,8 +83,11 @@ def informativeness_surface() -> Figure:
 def single_strategies(study: Study) -> Figure:
     """Figure 4."""
     figure, axes = charts.panels(2, columns=2, size=PANEL)
-    for panel, across in zip(axes, (EVENTS, LABELS), strict=True):
-        for strategy in ("relabel", "weight", "discard", "trust", "self-label", SIEVE):
+    close = ("relabel", "weight", "discard", "trust", SIEVE)
+    for panel, across, strategies in zip(
+        axes, (EVENTS, LABELS), ((*close, "self-label"), close), strict=True
+    ):
+        for strategy in strategies:
             _draw(panel, study, Trial(strategy), strategy, COLOURS[strategy], (across, ACCURACY))
     charts.shared_legend(figure, axes[0], columns=6)
     return figure
