@@ -74,6 +74,7 @@ class Scorer:
         self._audits = audits
         self._seen = 0
         self._pool_room = pool_size
+        self._random = 0
         self._start_offer()
 
     def score(self, events: Batch) -> Scores:
@@ -105,7 +106,7 @@ class Scorer:
     def _start_offer(self) -> None:
         # The first offers fill the trainer's pool, as a topic's whole backlog may pass in a moment.
         self._candidates = _Best(max(UNSURE_PER_OFFER + RANDOM_PER_OFFER, self._pool_room))
-        self._random: int = 0
+        self._random = 0
         self._sample: list[Batch] = []
         self._sample_room = self._sample_size
         self._draws: list[Draw] = []
