@@ -39,7 +39,7 @@ class Crowd:
         self._seed = seed
         self._noise = labeller_noise(settings)
         self._replays = any(data.answers)
-        classes = Classes(sorted({label for label in data.labels if label is not None}))
+        classes = Classes(sorted(filter(None, set(data.labels))))
         self.classes = classes.names
         self._find = classes.find
         self._row = dict(zip(ids, range(len(ids)), strict=True))

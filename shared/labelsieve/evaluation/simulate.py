@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import operator
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -185,9 +186,8 @@ class _Run(Loop):
         predicted = self.step(self._data.events.span(start, stop), "simulation", start).labels
         truths = self._truths[start:stop]
         self._judged += len(truths) - truths.count(None)
-        self._right += sum(
-            truth is not None and truth == label for truth, label in zip(truths, predicted, strict=True)
-        )
+        if predicted[0] is not None:
+            self._right += sum(map(operator.eq, truths, predicted))
         self.events = stop
         self._put(self.ask())
 
