@@ -50,7 +50,7 @@ def inflict(folder, outage, numbered):
 @click.option("--seed", default=0)
 @click.option("--outage", default=30, help="Seconds for which a server stays away.")
 @click.option("--only", multiple=True, help="Inflict only this fault.")
-@click.option("--jobs", default=3, help="Tasks at a time. Most of a fault is waiting.")
+@click.option("--jobs", default=2, help="Tasks at a time. Most of a fault is waiting.")
 def main(count, seed, outage, only, jobs):
     folder = Path(tempfile.mkdtemp(prefix="labelsieve-campaign-"))
     print(f"Logs are in {folder}", flush=True)
