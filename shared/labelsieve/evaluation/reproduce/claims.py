@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from labelsieve.batch import Floats
 from labelsieve.evaluation.charts import markdown_table
 from labelsieve.evaluation.reproduce.published import DOCUMENTS, HYBRID, TABLE_2
 from labelsieve.evaluation.reproduce.study import Study, Trial
@@ -38,8 +39,9 @@ def claims_table(studies: Sequence[Study]) -> str:
 
 
 def _claims(study: Study, *, in_detail: bool) -> dict[str, str]:
-    def accuracy_gain(better: Trial, worse: Trial) -> ArrayLike:
-        return np.array(study.endings(better))[:, 0] - np.array(study.endings(worse))[:, 0]
+    def accuracy_gain(better: Trial, worse: Trial) -> Floats:
+        gains: Floats = np.array(study.endings(better))[:, 0] - np.array(study.endings(worse))[:, 0]
+        return gains
 
     claims = {}
     if in_detail:
