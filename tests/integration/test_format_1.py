@@ -1,0 +1,54 @@
+"""State that format 1 stored must open whole in every release. Never make these fixtures again: add new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from deploy.stack import Redis
+from labelsieve import Loop
+from labelsieve.status import stored_task
+from labelsieve.stores.sqlite import SqliteStore
+from tests.support.command import run, run_json
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "format-1"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+
+
+def lines(*arguments, env):
+    return [json.loads(line) for line in run(*arguments, env=env).stdout.splitlines()]
+
+
+def check(expected, *where, env=None):
+    predictions = lines("predict", FIXTURES / "new.jsonl", *where, env=env)
+    assert predictions == [pytest.approx(prediction, abs=1e-3) for prediction in expected["predictions"]]
+    assert run_json("status", *where, env=env)["totals"].items() >= expected["totals"].items()
+    exported = lines("export", *where, env=env)
+    assert {row["id"]: [answer["label"] for answer in row["answers"]] for row in exported} == expected[
+        "answers"
+    ]
+
+
+@pytest.mark.parametrize("learner", EXPECTED)
+def test_a_state_folder_opens_and_goes_on(learner, tmp_path):
+    state = shutil.copytree(FIXTURES / learner, tmp_path / "state")
+    check(EXPECTED[learner], "--state", state)
+    with Loop(stored_task(SqliteStore(state)), state) as loop:
+        assert [question.id for question in loop.unanswered()] == EXPECTED[learner]["unanswered"]
+        loop.answer(loop.unanswered()[0], "a")
+        assert len(loop.unanswered()) == len(EXPECTED[learner]["unanswered"]) - 1
+
+
+def test_the_desks_accounts_open(tmp_path):
+    state = shutil.copytree(FIXTURES / "sieve", tmp_path / "state")
+    assert "labeller-1" in run("user", "list", "--state", state).stdout
+
+
+def test_a_redis_backup_opens(tmp_path):
+    redis = Redis(tmp_path)
+    redis.data_folder.mkdir()
+    shutil.copy(FIXTURES / "redis.rdb", redis.data_folder / "appendonly.aof")
+    (tmp_path / "task.toml").write_text('name = "test"\nclasses = ["a", "b", "c"]')
+    with redis:
+        check(EXPECTED["sieve"], "--task", tmp_path / "task.toml", env={"LABELSIEVE_REDIS": redis.url})
