@@ -11,7 +11,7 @@ from aiokafka.errors import IllegalStateError, KafkaError
 
 from labelsieve.streaming.environment import kafka_options
 from labelsieve.streaming.health import Health
-from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, until_done
+from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, connected, until_done
 
 Records = Mapping[TopicPartition, list[ConsumerRecord]]
 
@@ -136,9 +136,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _skip_the_past(self) -> None:
         """Give a group that has never committed its first offsets, so that a restart skips nothing more."""
-        async with new_consumer(self.topic) as onlooker:
+        part = "skipping to the end"
+        async with connected(lambda: new_consumer(self.topic), self._health, part) as onlooker:
             partitions = list(onlooker.assignment())
-        async with new_consumer(group_id=self._group) as outsider:
+        async with connected(lambda: new_consumer(group_id=self._group), self._health, part) as outsider:
             outsider.assign(partitions)
             if all([await outsider.committed(partition) is None for partition in partitions]):
                 await outsider.commit(await outsider.end_offsets(partitions))

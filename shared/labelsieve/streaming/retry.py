@@ -1,7 +1,8 @@
 """Waiting for Kafka."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from aiokafka.errors import (
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 
 REQUEST_TIMEOUT_MS = 10_000
 PAUSE_SECONDS = 0.5
+HANG_UP_SECONDS = 1.0
 _FINAL = (
     AuthenticationFailedError,
     SaslAuthenticationFailed,
@@ -42,6 +44,12 @@ async def until_done(attempt: Callable[[], Awaitable[Result]], health: Health, p
             return result
 
 
+async def hang_up(client: Any) -> None:
+    """Over TLS, a broker may never acknowledge the goodbye, and the client would wait 30 s for it."""
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(client.stop(), HANG_UP_SECONDS)
+
+
 async def connect(new_client: Callable[[], Any], health: Health, part: str) -> Any:
     """A started aiokafka client."""
 
@@ -50,8 +58,17 @@ async def connect(new_client: Callable[[], Any], health: Health, part: str) -> A
         try:
             await client.start()
         except BaseException:
-            await client.stop()
+            await hang_up(client)
             raise
         return client
 
     return await until_done(attempt, health, part)
+
+
+@contextlib.asynccontextmanager
+async def connected(new_client: Callable[[], Any], health: Health, part: str) -> AsyncIterator[Any]:
+    client = await connect(new_client, health, part)
+    try:
+        yield client
+    finally:
+        await hang_up(client)

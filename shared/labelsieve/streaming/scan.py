@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from labelsieve.streaming.health import Health
 from labelsieve.streaming.reader import IDLE_POLL_MS, MAX_BATCH, new_consumer
-from labelsieve.streaming.retry import connect, until_done
+from labelsieve.streaming.retry import connected, until_done
 
 
 class Scanner:
@@ -42,8 +42,5 @@ class Scanner:
 async def scanner(topic: str, health: Health) -> AsyncIterator[Scanner]:
     # With no group, a consumer is given every partition.
     new_client = partial(new_consumer, topic, fetch_max_wait_ms=IDLE_POLL_MS // 5)
-    consumer = await connect(new_client, health, f"scanning {topic}")
-    try:
+    async with connected(new_client, health, f"scanning {topic}") as consumer:
         yield Scanner(consumer, topic, health)
-    finally:
-        await consumer.stop()

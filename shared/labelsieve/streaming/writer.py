@@ -1,7 +1,6 @@
 """Writing records in whole batches, and returning only once Kafka has acknowledged them."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from labelsieve.streaming.environment import kafka_options
 from labelsieve.streaming.health import Health
-from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, until_done
+from labelsieve.streaming.retry import REQUEST_TIMEOUT_MS, connect, hang_up, until_done
 from labelsieve.streaming.topics import MAX_MESSAGE_BYTES
 
 Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]
@@ -43,8 +42,7 @@ class Writer:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._producer.stop(), 2)
+        await hang_up(self._producer)
 
     async def send(self, topic: str, messages: Sequence[Message], *, partition: int = 0) -> None:
         """Write the messages in order. A partition beyond the topic's last wraps round."""
