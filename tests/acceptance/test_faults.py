@@ -32,11 +32,11 @@ def test_nothing_is_lost(servers, tmp_path):
         rig.start()
         faults = Faults(rig, outage=1)
         faults.send_malformed_records(100)
+        until(lambda: rig.total("rejected"), "the malformed events to be counted")
         for name in QUICK_SET:
             faults.all()[name]()
             rig.wait_for_progress()
         assert settled_violations(rig) == {}
-        assert rig.total("rejected") > 0
 
 
 def test_the_checker_fails_for_each_safeguard_that_is_taken_out(servers, tmp_path):

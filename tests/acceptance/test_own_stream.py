@@ -8,11 +8,13 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 from playwright.sync_api import expect
 
 from deploy.stack import Service
+from labelsieve.streaming.wire import read_question
 from tests.support.desk import chromium, labelsieve, post, press, shown, sign_in, take
 from tests.support.topics import read_topic
 from tests.support.waiting import until
@@ -68,11 +70,13 @@ class Story:
             draft = draft.replace(old, new)
         self.task.write_text(draft)
 
-    def predictions(self):
+    def records(self, topic):
         # In a thread, as Playwright holds this one's event loop.
         with ThreadPoolExecutor(1) as thread:
-            records = thread.submit(read_topic, self.kafka, f"{TASK}.predictions").result()
-        return {record.key.decode(): json.loads(record.value) for record in records}
+            return thread.submit(read_topic, self.kafka, f"{TASK}.{topic}").result()
+
+    def predictions(self):
+        return {record.key.decode(): json.loads(record.value) for record in self.records("predictions")}
 
     def answer(self, page):
         """Answer the question on the page truly, by search. Returns its text."""
@@ -185,16 +189,19 @@ def route_new_tickets(story):
 
 def audit(story, expert, routed):
     """The overview's accuracy must be that of the predictions that were published for the audited tickets."""
-    right = []
+    right = {}
     while len(right) < AUDITS:
         text = story.answer(expert)
         expect(expert.locator("#last")).to_have_text(f"Saved: {story.truth[text]}")
         if "audit" in expert.locator("#why").inner_text():
-            right.append(routed[text]["label"] == story.truth[text])
+            right[routed[text]["id"]] = routed[text]["label"] == story.truth[text]
     expert.get_by_role("link", name="Overview").click()
     expect(expert.locator("#accuracy")).to_contain_text(f"{AUDITS} answered")
     audited = story.status()["report"]["audited"]
-    assert audited["accuracy"] == pytest.approx(sum(right) / AUDITS)
+    asked = map(read_question, story.records("reviews"))
+    weights = {q.event.id: q.notes.stands_for for q in asked if q.purpose == "audit"}
+    expected = np.average(list(right.values()), weights=[weights[ticket] for ticket in right])
+    assert audited["accuracy"] == pytest.approx(expected)
     interval = f"95% interval {audited['low']:.0%} to {audited['high']:.0%}"
     expect(expert.locator("#accuracy")).to_contain_text(interval)
     expect(expert.get_by_role("cell", name="labeller-3")).to_be_visible()

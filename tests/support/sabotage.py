@@ -96,7 +96,7 @@ def take_every_delivery():
 
 def skip_recovery():
     async def restore_nothing(self, reign):
-        return set(), {}
+        return set(), {"scanned:nothing": 0}
 
     resolve_name(TRAINING)._restore_questions = restore_nothing
 
