@@ -86,3 +86,10 @@ def test_drift_is_reported_and_brings_out_the_saved_labels():
     assert max(drift[20:55]) < 0.3
     assert max(drift[55:]) > 0.7
     assert max(asked[55:]) > 2 * max(asked[30:55])
+
+
+def test_a_stream_sorted_by_class_is_not_taken_for_drift():
+    digits = load_dataset("digits").train
+    order = np.random.default_rng(5).permutation(len(digits))
+    data, test = digits.take(sorted(order[:1300], key=digits.labels.__getitem__)), digits.take(order[1300:])
+    assert run(data, test, 260).test_accuracy > 0.9

@@ -10,6 +10,7 @@ from labelsieve.inputs.fields import Fields
 from labelsieve.learners import make_learner
 from labelsieve.learners.base import Allowance, Case, Vote
 from labelsieve.learners.sieve import memory, training
+from labelsieve.learners.sieve.columns import Columns
 from labelsieve.task import Input
 
 CLASSES = tuple("abcde")
@@ -182,3 +183,46 @@ def test_text_numbers_and_categories_are_used_together():
         ]
 
     assert accuracy(taught(cases(*mixed(150, 14), {"ann": 0.2})), *mixed(200, 15)) > 0.95
+
+
+def many_classes(count, each):
+    """A learner that has `each` right answers for every class, and a fresh event of each."""
+    rng, names = np.random.default_rng(16), tuple(map(str, range(count)))
+    centres = rng.normal(size=(count, 20))
+    batch = events([{"x": row} for row in rng.normal(np.tile(centres, (each + 1, 1)), 0.4).tolist()])
+    learner = make_learner("sieve", {}, rng)
+    rows = [*range(count * each), 0]
+    learner.learn(
+        [
+            Case(f"k{n}", batch.take([row]), n, (Vote("ann", names[row % count]),))
+            for n, row in enumerate(rows)
+        ],
+        names,
+    )
+    return learner, batch.span(count * each, len(batch))
+
+
+def test_one_answer_for_each_class_is_not_taken_for_noise():
+    learner, fresh = many_classes(40, 1)
+    assert np.mean(learner.model().probabilities(fresh).argmax(axis=1) == np.arange(40)) > 0.9
+    assert learner.insight().reliability["ann"] > 0.75
+    assert not any(verdict.suspect for verdict in learner.verdicts().values())
+
+
+def test_a_code_for_missing_does_not_drown_the_real_values():
+    records, labels = draw(100, 17)
+    for record in records[::10]:
+        record["x"] = [-99999.0] * 3 + record["x"][3:]
+    coded, clean = (Columns.fit(events(rows)) for rows in (records, draw(100, 17)[0]))
+    probe = events(draw(50, 18)[0])
+    assert coded.encode(probe).std(axis=0) == pytest.approx(clean.encode(probe).std(axis=0), rel=0.25)
+    assert accuracy(taught(cases(records, labels)), *draw(300, 2)) > 0.97
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_only_the_latest_events_are_asked_about_where_the_stream_wanders(shuffled):
+    rng = np.random.default_rng(19)
+    walk = 3 + np.cumsum(rng.normal(0, 0.15, size=(1000, 5)), axis=0)
+    candidates = events([{"x": row} for row in (rng.permutation(walk) if shuffled else walk).tolist()], "c")
+    asked = taught(cases(*draw(60, 20))).plan(candidates, Allowance(15, 0, 1000)).ask
+    assert (min(asked) < 800) == shuffled

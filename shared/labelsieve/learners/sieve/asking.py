@@ -67,7 +67,10 @@ class Asker:
         rows: list[int] = []
         gains: list[float] = []
         if labels and fresh.any():
-            rows, gains = self._best(fit, events, np.flatnonzero(fresh), opened, labels, drift)
+            eligible = np.flatnonzero(fresh)
+            if not allowance.final:
+                eligible = self.candidates.telling(events, eligible, fit.space, labels)
+            rows, gains = self._best(fit, events, eligible, opened, labels, drift)
         every_class_met = fit.judgement.targets.any(axis=0).all()
         if every_class_met and not allowance.final and drift < DRIFTING:
             unsure = int(np.count_nonzero(self.candidates.worth[rows] >= SURE))

@@ -7,12 +7,17 @@ import numpy as np
 
 from labelsieve.batch import Batch, Floats, Ints
 from labelsieve.learners.sieve.model import SieveModel, closeness, softmax
-from labelsieve.learners.sieve.space import Points
+from labelsieve.learners.sieve.space import Points, Space
 
 BEST_RESCORED, STALEST_RESCORED = 32, 96
 """For each label to be spent."""
 TEXT_COST = 3
 """Texts are dearer to score, so this many times fewer are."""
+RECENT, RECENT_PER_LABEL = 200, 10
+"""The candidates that count where the stream wanders."""
+WANDERING = 0.6
+"""The squared distance between successive events, over that between any two, below which it does."""
+PAIRS_COMPARED, PLANS_BETWEEN_COMPARISONS = 64, 50
 _ARRIVAL, _SCORED, _WORTH = range(3)
 
 
@@ -30,7 +35,8 @@ class Candidates:
     def __init__(self) -> None:
         self._rows: dict[str, int] = {}
         self._notes: Floats = np.empty((0, 3))
-        self._plans = 0
+        self._plans = self._next_comparison = 0
+        self._wandering = False
 
     @property
     def arrivals(self) -> Floats:
@@ -48,6 +54,16 @@ class Candidates:
         rows = np.fromiter(map(self._rows.get, events.ids, repeat(fresh)), np.intp, len(events))
         self._notes = np.vstack([self._notes, [events_seen, -np.inf, 0]])[rows]
         self._rows = dict(zip(events.ids, range(len(events)), strict=True))
+
+    def telling(self, events: Batch, rows: Ints, space: Space, labels: int) -> Ints:
+        """Those of these rows that are like the events to come: the latest, if each resembles the last."""
+        recent = max(RECENT, RECENT_PER_LABEL * labels)
+        if len(rows) > recent and self._plans >= self._next_comparison:
+            self._next_comparison = self._plans + PLANS_BETWEEN_COMPARISONS
+            firsts = np.linspace(0, len(events) - 2, PAIRS_COMPARED).astype(np.intp)
+            distances = space.distances(*(space.place(events.pick(firsts + lag)) for lag in (0, 1)))
+            self._wandering = bool(distances.diagonal().mean() < WANDERING * distances.mean())
+        return rows[-recent:] if self._wandering else rows
 
     def rescore(self, events: Batch, rows: Ints, model: SieveModel, labels: int, also: Ints) -> Scored:
         """Score the new among these rows, those that were best, and those that have waited longest."""

@@ -12,7 +12,9 @@ from labelsieve.learners.base import Arrays
 LINEAR_DEVIATIONS = 4.0
 """Beyond about this many typical deviations from its median, a number counts by its logarithm."""
 RANGE_QUANTILES = (0.002, 0.998)
-MAX_RANGES = 4.0
+MAX_RANGES = 1.25
+SENTINEL_GAP, SENTINEL_OTHERS = 3.0, 10
+"""A code such as -999 lies this many ranges from the other values, of which there are at least so many."""
 SMALLEST_UNIT = 1e-37
 """About the least that single precision holds."""
 MAX_VALUES_PER_FIELD = 128
@@ -88,7 +90,7 @@ class Columns:
 
 def _scaling(column: Floats) -> tuple[float, float, float] | None:
     """The median, the unit, and the range in those units. None for a constant."""
-    present = np.sort(column[np.isfinite(column)].astype(float))
+    present = _without_sentinels(np.sort(column[np.isfinite(column)].astype(float)))
     if not len(present) or present[0] == present[-1]:
         return None
     median = present[len(present) // 2]
@@ -98,6 +100,16 @@ def _scaling(column: Floats) -> tuple[float, float, float] | None:
     with np.errstate(over="ignore"):
         least, low, high, most = np.arcsinh((present[places] - median) / unit)
     return median, unit, (high - low) or (most - least)
+
+
+def _without_sentinels(ordered: Floats) -> Floats:
+    """One would stretch the range until the real values all looked alike."""
+    values = np.unique(ordered)
+    if len(values) < SENTINEL_OTHERS + 2:
+        return ordered
+    low, high = values[1], values[-2]
+    gap = SENTINEL_GAP * (high - low)
+    return ordered[(ordered >= low - gap) & (ordered <= high + gap)]
 
 
 def _common_values(events: Batch) -> tuple[tuple[str, str], ...]:

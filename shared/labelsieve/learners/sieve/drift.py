@@ -22,6 +22,8 @@ PRICE_PER_CLASS = 1.0
 FIRST_FADINGS = (0.03, 0.3)
 """Over all the answers."""
 STEP = 2.0
+MIX_CHANGE, MINGLING = 0.4, 0.8
+"""The share of answers that changes class, and how often neighbours straddle a position, against chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +60,13 @@ class TimelineSearch:
         if len(self._positions) < MIN_ANSWERS or self._positions[0] == self._positions[-1]:
             return timeline
         timeline = replace(timeline, breaks=tuple(b for b in timeline.breaks if b[0] > self._positions[0]))
+        parts = [self._new_breaks, self._sizes]
+        if self._only_moved_on(float(np.median(self._positions))):
+            timeline = replace(timeline, rate=0.0)
+        else:
+            parts.append(self._rates)
         self._fit_ridge(timeline)
-        for changes in (self._new_breaks, self._sizes, self._rates):
+        for changes in parts:
             choices = [timeline, *changes(timeline, alarm)]
             if len(choices) > 1 and (chosen := min(choices, key=self._loss)) is not timeline:
                 timeline = chosen
@@ -68,6 +75,8 @@ class TimelineSearch:
 
     def _new_breaks(self, timeline: Timeline, alarm: Alarm) -> Iterator[Timeline]:
         for position in [self._cleanest_cut(timeline), *([alarm.position] if alarm.ringing else [])]:
+            if self._only_moved_on(position):
+                continue
             # With more answers after it, the latest break may prove to lie elsewhere.
             for kept in dict.fromkeys([timeline.breaks, timeline.breaks[:-1]]):
                 for size in BREAK_SIZES:
@@ -85,6 +94,19 @@ class TimelineSearch:
         nearby = (0.0, timeline.rate / STEP, timeline.rate * STEP)
         for rate in nearby if timeline.rate else [fading / span for fading in FIRST_FADINGS]:
             yield replace(timeline, rate=rate)
+
+    def _only_moved_on(self, position: float) -> bool:
+        """Whether other classes follow this position, with other features, as in a burst or a sorted file.
+
+        The later answers then contradict nothing, and the earlier classes may well return.
+        """
+        later = self._positions >= position
+        if later.all() or not later.any():
+            return False
+        change = np.abs(self._targets[later].mean(axis=0) - self._targets[~later].mean(axis=0)).sum() / 2
+        nearest = (self._similarities - 2 * np.eye(len(later))).argmax(axis=1)
+        across = np.mean(later != later[nearest])
+        return bool(change > MIX_CHANGE and across < MINGLING * 2 * later.var())
 
     def _fit_ridge(self, timeline: Timeline) -> None:
         covariance = self._covariance(timeline)

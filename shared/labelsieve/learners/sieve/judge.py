@@ -104,11 +104,12 @@ class Judge:
         evidence = joint.sum(axis=1)
         posterior = joint / evidence[:, None]
         self._fit_sharpness(outputs, expected, posterior)
-        self._fit_labellers(answers, posterior)
 
         named = answers.named()
         believed = _normalised(joint + likelihoods * _benefit(named, posterior, neighbours))
         answers.overrule(believed)
+        # With the benefit of the doubt, or the first answer of every class would count against its labeller.
+        self._fit_labellers(answers, believed)
         among_named = believed * (named > 0)
         surprise = np.log(1 - CHANGED_SHARE + CHANGED_SHARE * likelihoods.mean(axis=1) / evidence)
         return Judgement(expected, believed, _normalised(among_named), among_named.sum(axis=1), surprise)

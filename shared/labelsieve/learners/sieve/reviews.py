@@ -69,7 +69,8 @@ def explain(fit: Fit, row: int) -> str:
     view = f"{fit.classes[first]!r} ({expected[first]:.0%})"
     view += "".join(f" or {fit.classes[c]!r} ({expected[c]:.0%})" for c in others if expected[c] >= MIN_DOUBT)
     alike = np.count_nonzero(fit.judgement.targets[nearest].argmax(axis=1) == first)
+    agreed = all(vote.label == fit.classes[first] for vote in fit.cases[row].votes)
     return (
-        f"{said}; the other answers point to {view}, "
+        f"{said}; the other answers {'agree, but leave room for doubt:' if agreed else 'point to'} {view}, "
         f"and {alike} of the {len(nearest)} most similar events are labelled {fit.classes[first]!r}."
     )

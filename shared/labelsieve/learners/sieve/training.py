@@ -26,7 +26,7 @@ MAX_UPDATE = 100
 SEARCH_ROWS = 600
 RIDGE_PER_NOISE = 0.07
 """Some wrong answers always escape doubt. With less ridge than this, the fit would swerve through them."""
-MIN_SEARCH_ROWS = 20
+MIN_SEARCH_ROWS, MIN_ROWS_PER_CLASS = 20, 2.5
 BLATANT = 0.5
 CLEAR_LEAD = 3.0
 """How many times likelier than the third class a clear runner-up is."""
@@ -151,7 +151,8 @@ class Training:
         usable = (self._trust or self._timeline.breaks != fit.timeline.breaks) | ~_blatant(fit)
         rows = self._rng.permutation(np.flatnonzero(usable))[:SEARCH_ROWS]
         targets = _centred(fit.shares[rows])
-        if len(rows) >= MIN_SEARCH_ROWS and targets.shape[1] > 1:
+        # With one answer for each class, nothing predicts anything, and all would be taken for noise.
+        if len(rows) >= max(MIN_SEARCH_ROWS, MIN_ROWS_PER_CLASS * targets.shape[1]) and targets.shape[1] > 1:
             events = join([fit.cases[row].event for row in rows])
             fading = self._timeline.fading(fit.positions[rows], fit.positions[rows])
             found = MetricSearch(self._metric, events, targets, fading).best()
