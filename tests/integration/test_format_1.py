@@ -1,4 +1,4 @@
-"""State that format 1 stored must open whole in every release. Never make these fixtures again: add new ones."""
+"""State of format 1 must open whole in every release. Never make these fixtures again: add new ones."""
 
 import json
 import shutil

@@ -226,3 +226,13 @@ def test_only_the_latest_events_are_asked_about_where_the_stream_wanders(shuffle
     candidates = events([{"x": row} for row in (rng.permutation(walk) if shuffled else walk).tolist()], "c")
     asked = taught(cases(*draw(60, 20))).plan(candidates, Allowance(15, 0, 1000)).ask
     assert (min(asked) < 800) == shuffled
+
+
+def test_a_few_telling_columns_are_found_among_many():
+    def drawn(count, seed):
+        numbers = np.random.default_rng(seed).normal(size=(count, 30))
+        return [{"x": row} for row in numbers.tolist()], [
+            CLASSES[2 * (a > 0) + (b > 0)] for a, b, *_ in numbers
+        ]
+
+    assert accuracy(taught(cases(*drawn(200, 21), {"ann": 0.2}), page=20), *drawn(500, 22)) > 0.8

@@ -8,6 +8,7 @@ from labelsieve.batch import Batch, Floats
 from labelsieve.learners.sieve.columns import Column, Columns
 from labelsieve.learners.sieve.space import Space, project
 from labelsieve.learners.sieve.texts import TextEncoder
+from labelsieve.learners.sieve.traits import TRAITS
 
 MAX_MIXED_COLUMNS = 160
 PRIOR_RIDGE = 0.14
@@ -16,6 +17,8 @@ NUMBERS_SCALE, TEXT_SCALE = 1.6, 1.4
 SCALE_SPREAD = 0.3
 STRETCH_SPREAD = 0.25
 """The prior standard deviations of the logarithms of those two scales, and of each column's."""
+FAVOUR_SPREAD = 0.5
+"""The same for the stretch that one unit of a trait brings."""
 MIXING_SPREAD = 0.12
 """The prior length of what a column gives to the others."""
 MAX_DEVIATIONS = 15.0
@@ -23,7 +26,7 @@ MAX_DEVIATIONS = 15.0
 
 @dataclass(frozen=True, slots=True)
 class Metric:
-    """Scales, stretches and mixing are counted in prior standard deviations: zeros are the plain metric."""
+    """What is learned is counted in prior standard deviations: zeros are the plain metric."""
 
     columns: Columns
     encoder: TextEncoder | None
@@ -31,6 +34,9 @@ class Metric:
     """The usual distance between two events' encoded columns."""
     stretches: Floats
     mixing: Floats
+    traits: Floats
+    favours: Floats = field(default_factory=lambda: np.zeros(TRAITS))
+    """One for each trait."""
     scales: Floats = field(default_factory=lambda: np.zeros(2))
     """Of the numbers and of the text."""
     ridge: float = PRIOR_RIDGE
@@ -43,14 +49,17 @@ class Metric:
         text = TextEncoder.fit(encoder, events.texts) if events.texts is not None else None
         width = len(columns.keys)
         mixed = width if width <= MAX_MIXED_COLUMNS else 0
-        metric = cls(columns, text, spread, np.zeros(width), np.zeros((mixed, mixed)))
+        metric = cls(
+            columns, text, spread, np.zeros(width), np.zeros((mixed, mixed)), np.zeros((TRAITS, width))
+        )
         if previous is None:
             return metric
         new, old = _shared(columns.keys, previous.columns.keys)
         metric.stretches[new] = previous.stretches[old]
+        metric.traits[:, new] = previous.traits[:, old]
         if metric.mixing.size and previous.mixing.size:
             metric.mixing[np.ix_(new, new)] = previous.mixing[np.ix_(old, old)]
-        return replace(metric, scales=previous.scales, ridge=previous.ridge)
+        return replace(metric, favours=previous.favours, scales=previous.scales, ridge=previous.ridge)
 
     @property
     def text_weight(self) -> float:
@@ -66,18 +75,20 @@ class Metric:
         return Space(self.columns, self.projection.astype(np.float32), self.encoder, self.text_weight)
 
     def as_vector(self) -> Floats:
-        return np.concatenate([self.scales, self.stretches, self.mixing.ravel()])
+        return np.concatenate([self.scales, self.favours, self.stretches, self.mixing.ravel()])
 
     def at(self, vector: Floats) -> "Metric":
-        ends = np.cumsum([len(self.scales), len(self.stretches)])
-        scales, stretches, mixing = np.split(vector.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), ends)
-        return replace(self, scales=scales, stretches=stretches, mixing=mixing.reshape(self.mixing.shape))
+        ends = np.cumsum([len(self.scales), TRAITS, len(self.stretches)])
+        scales, favours, stretches, mixing = np.split(vector.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), ends)
+        mixing = mixing.reshape(self.mixing.shape)
+        return replace(self, scales=scales, favours=favours, stretches=stretches, mixing=mixing)
 
     def gradient(self, numbers: Floats, by_placed: Floats, by_text_weight: float) -> Floats:
         """A gradient by `as_vector`, from those by the projected numbers and by the text's weight."""
         by_factors = np.sum(numbers * project(by_placed, self.projection.T), axis=0)
         by_scales = np.array([by_factors.sum(), 2 * self.text_weight * by_text_weight])
-        parts = [SCALE_SPREAD * by_scales, STRETCH_SPREAD * _centred(by_factors)]
+        by_logs = _centred(by_factors)
+        parts = [SCALE_SPREAD * by_scales, FAVOUR_SPREAD * self.traits @ by_logs, STRETCH_SPREAD * by_logs]
         if self.mixing.size:
             parts.append((self._mixing_unit * self._factors[:, None] * (numbers.T @ by_placed)).ravel())
         return np.concatenate(parts)
@@ -85,7 +96,8 @@ class Metric:
     @property
     def _factors(self) -> Floats:
         # The stretches are centred, so that the kernel's width answers to its own prior alone.
-        logs = SCALE_SPREAD * self.scales[0] + STRETCH_SPREAD * _centred(self.stretches)
+        stretches = STRETCH_SPREAD * self.stretches + FAVOUR_SPREAD * self.favours @ self.traits
+        logs = SCALE_SPREAD * self.scales[0] + _centred(stretches)
         factors: Floats = NUMBERS_SCALE * np.exp(logs) / self.spread
         return factors
 

@@ -12,6 +12,7 @@ from labelsieve.learners.sieve.model import softmax
 from labelsieve.learners.sieve.regression import invert, prefix_losses, with_noise
 from labelsieve.learners.sieve.space import kernel, project, squared_distances
 from labelsieve.learners.sieve.timeline import BIAS, FORGOTTEN
+from labelsieve.learners.sieve.traits import traits
 
 STEPS = 8
 SHARPNESSES = np.geomspace(2, 60, 11)
@@ -34,8 +35,9 @@ def best_ridge(start: float, loss: Callable[[float], float]) -> float:
 
 class MetricSearch:
     def __init__(self, metric: Metric, events: Batch, targets: Floats, fading: Floats) -> None:
-        self._start, self._targets, self._fading = metric, targets, fading
+        self._targets, self._fading = targets, fading
         self._numbers = metric.columns.encode(events).astype(float)
+        self._start = replace(metric, traits=traits(self._numbers, targets))
         texts = metric.encoder and metric.encoder.encode(events.texts or [""] * len(events))
         self._text_distances = texts.distances(texts).astype(float) if texts else None
 
