@@ -67,7 +67,7 @@ class Asker:
         rows: list[int] = []
         gains: list[float] = []
         if labels and fresh.any():
-            eligible = np.flatnonzero(fresh)
+            eligible: Ints = np.flatnonzero(fresh)
             if not allowance.final:
                 eligible = self.candidates.telling(events, eligible, fit.space, labels)
             rows, gains = self._best(fit, events, eligible, opened, labels, drift)

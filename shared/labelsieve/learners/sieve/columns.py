@@ -109,7 +109,8 @@ def _without_sentinels(ordered: Floats) -> Floats:
         return ordered
     low, high = values[1], values[-2]
     gap = SENTINEL_GAP * (high - low)
-    return ordered[(ordered >= low - gap) & (ordered <= high + gap)]
+    real: Floats = ordered[(ordered >= low - gap) & (ordered <= high + gap)]
+    return real
 
 
 def _common_values(events: Batch) -> tuple[tuple[str, str], ...]:
