@@ -1,5 +1,6 @@
 """The base classifier: an SVM, or any of scikit-learn's that gives probabilities."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -20,6 +21,9 @@ SVM_SLOPE = 3.0
 _MAX_LOG_ODDS = 30.0
 _ENOUGH_ROWS = 20
 """For each class. With fewer, a classifier that cannot be fitted yet predicts how common each class is."""
+
+# A stream's first answers are mostly of different classes, and every refit would say so.
+warnings.filterwarnings("ignore", "The number of unique classes is greater than 50%", module="sklearn")
 
 
 @cache
