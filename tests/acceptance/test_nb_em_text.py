@@ -67,6 +67,14 @@ class TestOnRealData:
         assert sifting.suspected + sifting.corrected > 0.7 * sifting.wrong
         assert sifting.doubted < 0.1 * sifting.right
 
+    def test_right_answers_stand_while_each_class_has_only_a_few(self):
+        data = shuffled(load_dataset("banking77").train).take(range(2000))
+        settings = {"learner": {"name": "nb-em"}, "simulation": {"noise": 0, "examples_per_class": 0}}
+        task = spread(Task.from_dict({"name": "banking", **settings}), len(data), labels=160, expert_labels=0)
+        result = simulate(task, data, step=100)
+        assert result.sifting.clean >= 0.98 * result.sifting.right > 150
+        assert result.status.report.noise < 0.1
+
     def test_the_report_is_reproduced_with_its_numbers_beside_ours(self, tmp_path, monkeypatch):
         monkeypatch.setattr(zheng, "LABEL_COUNTS", (50, 100))
         section = zheng.reproduce(tmp_path, seeds=1)

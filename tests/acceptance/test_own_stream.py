@@ -143,7 +143,7 @@ def test_from_an_existing_topic_to_routing_accuracy_and_export(story):
     assert names == {*passwords, "labeller-3"}
     right = [row["label"] == story.truth[story.texts[int(name[2:])]] for name, row in rows.items()]
     assert len(right) > SCRIPTED_ANSWERS / 2
-    assert sum(right) / len(right) > 0.8
+    assert sum(right) / len(right) > 0.95
 
 
 def label_side_by_side(story, one, two):

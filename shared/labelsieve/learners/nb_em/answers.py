@@ -22,6 +22,8 @@ _EVEN_ANSWERS_PER_PAIR = 3
 """The prior that mistakes fall evenly counts for this many answers about each pair of classes."""
 _HUMILITY = 0.002
 """The chance that the words say nothing about a text. It bounds what one surprise can weigh."""
+_FEW_TEXTS = 3
+"""A class with this many labelled texts brings one unlike them all a quarter of the time."""
 # With little evidence, logits are scaled to about this standard deviation, give or take a factor of 2.
 _PRIOR_SPREAD, _PRIOR_LOG_WIDTH = 1.5, 0.7
 _MIN_SPREAD = 0.05
@@ -129,6 +131,17 @@ class Answers:
             by_labeller = dict(zip(self._labellers, each.tolist(), strict=True))
             noise = Noise(pooled, by_labeller, _habits(self._tally.T @ posterior, pooled))
         return noise
+
+
+def hedged(beliefs: Floats, texts: Floats) -> Floats:
+    """Beliefs that are fit to judge answers by. `texts` counts each class's labelled texts.
+
+    The model is often sure of the wrong class for a text of a class that it has seen little of.
+    """
+    unlike = (_FEW_TEXTS / (_FEW_TEXTS + texts)) ** 2
+    mixed: Floats = (1 - unlike) * beliefs + unlike / beliefs.shape[1]
+    mixed /= mixed.sum(axis=1, keepdims=True)
+    return mixed.astype(np.float32)
 
 
 def _habits(confusion: Floats, noise: float) -> Floats:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from labelsieve.batch import Floats
 from labelsieve.learners.base import Verdict
-from labelsieve.learners.nb_em.answers import Answers, Judgement
+from labelsieve.learners.nb_em.answers import Answers, Judgement, hedged
 from labelsieve.learners.nb_em.bags import Document, bags_of, spellings
 from labelsieve.learners.nb_em.counts import log_prior
 from labelsieve.learners.nb_em.memory import Held, Standing
@@ -65,9 +65,8 @@ class Fit:
             weights = np.array([standing.weight for _, standing in counted])
             self._counts.add(self._rows([case for case, _ in counted]), labels, -weights)
         if changed:
-            beliefs = self.model.beliefs(
-                bags_of([case.document for case in changed], self._vocabulary.reading)
-            )
+            bags = bags_of([case.document for case in changed], self._vocabulary.reading)
+            beliefs = hedged(self.model.beliefs(bags), self._counts.texts)
             for row, case in enumerate(changed):
                 if case.standing:  # The model has learned from this one, and would only echo its answer.
                     beliefs[row] = case.standing.beliefs

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from labelsieve.batch import Floats, Ints
-from labelsieve.learners.nb_em.answers import UNKNOWN_NOISE, Answers, Calibration, calibrate
+from labelsieve.learners.nb_em.answers import UNKNOWN_NOISE, Answers, Calibration, calibrate, hedged
 from labelsieve.learners.nb_em.counts import Counts, Likelihoods, Smoothing, log_prior, softmax
 from labelsieve.learners.nb_em.options import Options
 
@@ -77,7 +77,7 @@ class Training:
         self.counts = Counts(self._rows.shape[1], self._answers.shape[1]).add(self._rows, labels, weights)
         others = np.tile(self.counts.texts.astype(np.float32), (len(labels), 1))
         others[np.arange(len(labels)), labels] -= weights
-        self._log_priors = log_prior(others)
+        self._others, self._log_priors = others, log_prior(others)
         self._likelihood = self._answers.likelihood(self.noise)
         # Held out, the only text of a class cannot be got right, and says nothing about new texts.
         self._usable = (np.bincount(labels)[labels] > 1).astype(np.float32)
@@ -99,10 +99,11 @@ class Training:
         rounds = JUDGING_ROUNDS if self._answers.has_votes else 1
         for _ in range(rounds):
             calibration = self.trial(recipe).calibration
-            self.noise = self._answers.estimate_noise(calibration.beliefs, self.noise)
-            self.judgement = self._answers.judge(calibration.beliefs, self.noise, trust=self._options.trust)
+            beliefs = hedged(calibration.beliefs, self._others)
+            self.noise = self._answers.estimate_noise(beliefs, self.noise)
+            self.judgement = self._answers.judge(beliefs, self.noise, trust=self._options.trust)
             self._count()
-        return calibration
+        return replace(calibration, beliefs=beliefs)
 
     def choose_recipe(self, unlabelled: sparse.csr_matrix) -> Recipe:
         """The smoothing and the use of unlabelled text that the held-out answers favour."""
