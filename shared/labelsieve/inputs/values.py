@@ -65,11 +65,14 @@ def vector_names(path: str, length: int) -> tuple[str, ...]:
 
 def check_depth(value: Any, raw: bytes) -> None:
     """Refuses a decoded JSON value that is nested too deeply. Few brackets in its bytes rule that out."""
-    is_flat = raw.rfind(_BRACE) <= 0 and raw.find(_BRACKET) == raw.rfind(_BRACKET)
-    if is_flat or raw.count(_BRACE) + raw.count(_BRACKET) <= MAX_DEPTH:
+    if raw.rfind(_BRACE) <= 0 and raw.find(_BRACKET) == raw.rfind(_BRACKET):
         return
+    unvisited = raw.count(_BRACE) + raw.count(_BRACKET)
     level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
+    for depth in range(1, MAX_DEPTH + 1):
+        unvisited -= len(level)
+        if depth + unvisited <= MAX_DEPTH:
+            return
         contents = (outer.values() if type(outer) is dict else outer for outer in level)
         nested = (values for values in contents if not _CONTAINERS.isdisjoint(map(type, values)))
         level = [inner for values in nested for inner in values if type(inner) in _CONTAINERS]

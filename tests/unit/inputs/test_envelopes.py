@@ -125,6 +125,7 @@ def test_connect_decimals_become_numbers():
         (b"\x00\x00\x00\x00\x07\x04t1", "schema 7 of a Schema Registry, and no registry is set"),
         (b" " * (MAX_RECORD_BYTES + 1), "longer than the limit"),
         (b'{"x":' * (MAX_DEPTH + 1) + b"1" + b"}" * (MAX_DEPTH + 1), "nested"),
+        (b"[" + b'{"v": [1]},' * 99 + b'{"x":' * MAX_DEPTH + b"1" + b"}" * MAX_DEPTH + b"]", "nested"),
         (b"[" * 100_000, "nested"),
         (change("u", None), "no row in 'after'"),
         (CLOUD, "no data"),
