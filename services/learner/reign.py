@@ -64,6 +64,8 @@ class Reign:
         self._keeping_sample = _Every(60, share=0.01)
 
     def publish(self) -> None:
+        # Learning is left out of the pacing, or one long fit would hold back the models after it.
+        self.trainer.release()
         if self._publishing.due():
             release = self.trainer.release(renew=bool(self.store.collect(UNREADABLE_MODEL)))
             if release and release.version != self._published:
