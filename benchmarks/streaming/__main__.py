@@ -1,7 +1,9 @@
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import click
 
@@ -15,6 +17,8 @@ from labelsieve.status import read_status
 ANSWERS = 1000
 EVENTS = 600_000
 MILLION = 1_000_000
+ROUNDS = 3
+REPLICAS = (1, 2, 4)
 # Enough events for each peer to run for several seconds.
 PEERS = [
     ("copy", "none", EVENTS),
@@ -42,26 +46,38 @@ def ours(bench, events, *, rows=1, replicas=1, on_tick=None):
         for learner in learners:
             running.enter_context(learner)
         bench.fill(task.input.topic, events, rows)
-        commands = bench.redis.info("stats")["total_reads_processed"]
         tick = on_tick and (lambda done: on_tick(done, learners[0]))
-        speed = bench.events_per_cpu_second(learners, f"{task.name}.predictions", events, tick)
-        return speed, events / (bench.redis.info("stats")["total_reads_processed"] - commands)
+        return bench.events_per_cpu_second(learners, f"{task.name}.predictions", events, tick)
+
+
+def peer(bench, source, pipeline, classifier, events):
+    target = bench.new_topic()
+    process = Peer(bench.folder, pipeline, [pipeline, classifier, bench.bootstrap, source, target], {})
+    try:
+        return bench.events_per_cpu_second([process.start(wait=False)], target, events)
+    finally:
+        process.kill()
+
+
+def compare(contenders):
+    """They take turns, as a shared machine's speed wanders."""
+    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    speeds = list(zip(*rounds, strict=True))
+    for name, own in zip(contenders, speeds, strict=True):
+        spread = f"{min(own):,.0f} to {max(own):,.0f}"
+        ratio = median(speeds[0]) / median(own)
+        print(f"{name}: {median(own):,.0f} events per CPU-second ({spread}); the first is {ratio:.2f}x that")
 
 
 def throughput(bench):
-    single, per_trip = ours(bench, EVENTS)
-    print(f"labelsieve: {single:,.0f} events per CPU-second; {per_trip:,.0f} for each Redis round trip")
-    packed, _ = ours(bench, 2 * EVENTS, rows=100)
-    print(f"labelsieve, 100 events in a record: {packed:,.0f}, which is {packed / single:.2f} times as many")
     source = bench.fill(bench.new_topic(), 2 * EVENTS)
-    for pipeline, classifier, events in PEERS:
-        target = bench.new_topic()
-        peer = Peer(bench.folder, pipeline, [pipeline, classifier, bench.bootstrap, source, target], {})
-        try:
-            speed = bench.events_per_cpu_second([peer.start(wait=False)], target, events)
-        finally:
-            peer.kill()
-        print(f"{pipeline}, classifier {classifier}: {speed:,.0f}; ours is {single / speed:.2f} times that")
+    compare(
+        {
+            "labelsieve": partial(ours, bench, EVENTS),
+            "labelsieve, 100 events in a record": partial(ours, bench, EVENTS, rows=100),
+            **{f"{each[0]}, classifier {each[1]}": partial(peer, bench, source, *each) for each in PEERS},
+        }
+    )
 
 
 def memory(bench):
@@ -71,18 +87,18 @@ def memory(bench):
         # A little early, since the last tick comes before the last event.
         if (million := int(done / MILLION + 0.05)) not in millions:
             millions.add(million)
-            stored = bench.redis.info("memory")["used_memory"] / 1e6
-            print(f"{million}M events: learner {resident_megabytes(learner):.0f} MB, Redis {stored:.1f} MB")
+            redis = bench.redis.info()
+            print(
+                f"{million}M events: learner {resident_megabytes(learner):.0f} MB, "
+                f"Redis {redis['used_memory'] / 1e6:.1f} MB, {redis['total_reads_processed']:,} round trips"
+            )
 
     ours(bench, 10 * MILLION, rows=100, on_tick=note)
 
 
 def replicas(bench):
-    for count in (1, 2, 4):
-        print(
-            f"{count} replicas: {1e6 / ours(bench, EVENTS, replicas=count)[0]:.1f} µs of CPU for each event"
-        )
-    for count in (1, 2, 4):
+    compare({f"{count} replicas": partial(ours, bench, EVENTS, replicas=count) for count in REPLICAS})
+    for count in REPLICAS:
         path = bench.folder / f"replicas-{count}.toml"
         path.write_text(OPTDIGITS_TASK.format(count=count))
         task = Task.load(path)

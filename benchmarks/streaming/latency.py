@@ -19,8 +19,8 @@ def _percentiles(seconds, high):
     return " and ".join(f"{value * 1000:.0f} ms" for value in np.percentile(seconds, [50, high]))
 
 
-def latency(bench, seconds=60):
-    task, path = bench.taught_task(bench.new_topic(), ANSWERS, labeller='{ rate = "2/second" }')
+def latency(bench, seconds=90):
+    task, path = bench.taught_task(bench.new_topic(), ANSWERS, labeller='{ rate = "5/second" }')
     store, rng = bench.store(task), np.random.default_rng(1)
     producer = Producer({**bench.servers, "acks": "all", "linger.ms": 0, "socket.nagle.disable": True})
     consumer = Consumer(
