@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
 from labelsieve.errors import TaskError
+from labelsieve.learners import make_learner
+from labelsieve.learners.base import Case, Vote
 from labelsieve.stores.models import pack, unpack
 from tests.support.loops import answer_truly, blobs, make_loop, make_task, truth, with_examples
 
@@ -52,6 +55,20 @@ def test_what_each_strategy_does_with_a_wrong_answer(strategy, label, reviewed):
     if reviewed:
         assert row_in_model(loop, CLEARLY_B) == ("b", 1)
         assert "labeller said c, but the model predicted b" in reviews[0].notes.reason
+
+
+def test_a_backlog_is_not_judged_by_its_first_mistakes():
+    records, loop = blobs(90), make_loop()
+    swapped = {"a": "b", "b": "a", "c": "c"}
+    said = [swapped[truth(record)] if row < 15 else truth(record) for row, record in enumerate(records)]
+    events = loop.fields.batch(records, [str(row) for row in range(90)])
+    learner = make_learner("paper", {}, np.random.default_rng(0))
+    cases = [
+        Case(str(row), events.span(row, row + 1), row, (Vote("labeller", said[row]),)) for row in range(90)
+    ]
+    learner.learn(cases, ("a", "b", "c"))
+    suspects = [learner.verdicts()[case.key].suspect for case in cases]
+    assert suspects == [label != truth(record) for label, record in zip(said, records, strict=True)]
 
 
 def test_an_answer_that_agrees_with_the_model_has_full_weight():

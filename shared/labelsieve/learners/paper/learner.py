@@ -17,7 +17,9 @@ Strategy = Literal["trust", "discard", "weight", "relabel", "discard-relabel", "
 Unit = Annotated[float, Meta(ge=0, le=1)]
 
 REFIT_GROWTH = 0.05
-"""When many answers come at once, the model that judges them is refitted after growing by this share."""
+"""When several answers come at once, the model that judges them is refitted after growing by this share."""
+BACKLOG, FOLDS = 50, 5
+"""So many answers at once, as on a rebuild, are judged by each other, a fold at a time."""
 
 
 class PaperOptions(Struct, frozen=True, kw_only=True):
@@ -38,6 +40,10 @@ class _Judgement:
     given: str
     disagreement: Disagreement | None
     score: float
+
+
+def _at_face_value(case: Case) -> tuple[str, float]:
+    return case.votes[-1].label if case.trusted is None else case.trusted, 1.0
 
 
 class PaperLearner(Learner):
@@ -61,6 +67,8 @@ class PaperLearner(Learner):
     def learn(self, cases: Sequence[Case], classes: tuple[str, ...]) -> None:
         self._changes += classes != self._classes
         self._classes = classes
+        if len(new := [case for case in cases if case.votes and case.key not in self._judgements]) >= BACKLOG:
+            self._judge_together(new, [case for case in cases if case.trusted is not None])
         self.model()
         for case in cases:
             self._cases[case.key] = case
@@ -114,6 +122,21 @@ class PaperLearner(Learner):
             wrong.setdefault(case.votes[-1].labeller, []).append(looks_wrong)
         noise = sum(map(sum, wrong.values())) / len(self._judgements) if wrong else None
         return Insight(noise, {name: 1 - sum(marks) / len(marks) for name, marks in wrong.items()})
+
+    def _judge_together(self, new: Sequence[Case], trusted: Sequence[Case]) -> None:
+        """Judged in turn, events that another model chose would lock in the first mistakes."""
+        for case in (*new, *trusted):
+            self._cases[case.key] = case
+            self._set_row(case.key, _at_face_value(case))
+        for fold in range(FOLDS):
+            members = new[fold::FOLDS]
+            for case in members:
+                self._set_row(case.key, None)
+            self.model()
+            for case in members:
+                self._judgements[case.key] = self._judge(case)
+            for case in members:
+                self._set_row(case.key, _at_face_value(case))
 
     def _judge(self, case: Case) -> _Judgement:
         given, options = case.votes[-1].label, self._options
