@@ -26,6 +26,7 @@ MAX_DEFAULT_LABELS = 2000
 DEFAULT_EXPERT_LABELS = 20
 REPORT_POINTS = 20
 ROWS_TO_JUDGE_FIELDS = 200
+VERDICT_COLUMNS = ("confidence", "source", "suspicion")
 
 _COUNT = click.IntRange(min=0)
 _SHARE = click.FloatRange(0, 1)
@@ -88,18 +89,28 @@ def simulate(
         _check_writable(report)
     task = _overrule(Task.load(task_file) if task_file else Task(name="simulation"), **overrides)
     dataset = load_source(file, Fields(task.input))
+    if task_file is None and dataset.train.events.features >= set(VERDICT_COLUMNS):
+        # An export: these were derived from the labels, and no new event has them.
+        task = structs.replace(task, input=structs.replace(task.input, ignore=VERDICT_COLUMNS))
+        dataset = load_source(file, Fields(task.input))
     data, test = dataset.train, load_file(test_file, Fields(task.input)) if test_file else dataset.test
     if test is not None and not any(test.labels):
         raise click.ClickException(f"{test_file}: no row has a {task.input.label!r}")
     if overrides["shuffle"] is None and not task.simulation.shuffle and is_sorted_by_class(data):
         click.echo(f"{file} is sorted by class, so it is shuffled. --no-shuffle keeps its order.", err=True)
         task = structs.replace(task, simulation=structs.replace(task.simulation, shuffle=True))
-    if task_file is None:
+    if task_file is None and any(data.labels):
         _warn_of_useless_fields(data)
         task = task.for_events(data.events)
         labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
         expert_labels = DEFAULT_EXPERT_LABELS if expert_labels is None else expert_labels
     task = simulation.spread(task, len(data), labels=labels, expert_labels=expert_labels)
+    if any(data.answers) and overrides["noise"] is not None:
+        click.echo(
+            f"Warning: the answers that {file} records are replayed, so --noise does nothing.", err=True
+        )
+    if task.learner_name == "nb-em" and data.events.texts and (data.events.names or data.events.categories):
+        click.echo("Warning: nb-em reads only the text; sieve would use the other fields too.", err=True)
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -120,7 +131,7 @@ def simulate(
         audited = result.status.report.audited if result.status.report and task.audit.share else None
         click.echo(msgspec.json.encode({**printed, "audited": audited}))
     else:
-        print_result(result)
+        print_result(result, task.learner_name, replayed=any(data.answers))
     if report:
         from labelsieve.evaluation.report import write_report
 
@@ -174,6 +185,8 @@ def _overrule(
     # Another learner's options would not fit.
     options = dict(task.learner) if learner in (None, task.learner_name) else {}
     options |= {"name": learner} if learner else {}
+    if encoder and options.get("name", "sieve") != "sieve":
+        raise click.UsageError(f"--encoder is for the learner sieve, not {options['name']}")
     options |= {"encoder": encoder} if encoder else {}
     for setting in settings or ():
         key, _, value = setting.partition("=")

@@ -95,14 +95,15 @@ def export(file: Path | None, state: Path | None, task_file: Path | None, kind: 
 @state_option
 @task_option
 @click.option("--learner", type=click.Choice(list(LEARNERS)), help="Use this learner, with its defaults.")
-def rebuild(state: Path | None, task_file: Path | None, learner: str | None) -> None:
+@click.option("--test", "test_file", type=FILE, help="A labelled file on which to measure the new model.")
+def rebuild(state: Path | None, task_file: Path | None, learner: str | None, test_file: Path | None) -> None:
     """Make a new model from the ledger, after a change of learner or fields. Nobody is asked anything."""
     if learner and state is None:
         raise click.UsageError("the learner service follows its task file: set learner.name there")
     with opened(state, task_file) as (task, store), threadpool_limits(1):
         if learner and learner != task.learner_name:
             task = structs.replace(task, learner={"name": learner})
-        held_out = task_held_out(task)
+        held_out = task_held_out(structs.replace(task, held_out=str(test_file)) if test_file else task)
         trainer = Trainer(task, store)
         release = trainer.release()
         if trainer.unusable:

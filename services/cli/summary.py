@@ -22,17 +22,24 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 Rows = list[tuple[str, str]]
 
 
-def print_result(result: "Result") -> None:
+def print_result(result: "Result", learner: str, *, replayed: bool) -> None:
     sifting, answered = result.sifting, result.sifting.wrong + result.sifting.right
     rows = [("Accuracy in stream", _percent(result.stream_accuracy))]
     if result.test_accuracy is not None:
         rows.insert(0, ("Accuracy on test set", _percent(result.test_accuracy)))
-    rows += _spending(result.status)
+    rows += [("Learner", learner), *_spending(result.status)]
     if answered:
-        caught = f"{sifting.corrected:,} corrected by the expert, {sifting.suspected:,} more held suspect"
+        wrong = f"{sifting.wrong:,} of {answered:,}" + (
+            ", as recorded" if replayed else ", by simulated noise"
+        )
+        missed = sifting.wrong - sifting.corrected - sifting.suspected
+        fates = (
+            f"{sifting.corrected:,} corrected by the expert, {sifting.suspected:,} flagged, {missed:,} missed"
+        )
         rows += [
-            ("Wrong answers", f"{sifting.wrong:,} of {answered:,}: {caught}"),
-            ("Right answers doubted", f"{sifting.doubted:,} of {sifting.right:,}"),
+            ("Wrong answers", wrong),
+            *([("  of which", fates)] if sifting.wrong else []),
+            ("Right answers flagged", f"{sifting.doubted:,} of {sifting.right:,}"),
             (
                 "Labels right",
                 f"{sifting.right / answered:.1%} as given, {sifting.clean / answered:.1%} cleaned",

@@ -111,8 +111,9 @@ def test_status_and_export_agree_with_the_run(state):
 
 def test_rebuild_changes_the_learner_or_the_fields_and_asks_nothing(state, train, tmp_path):
     before = run_json("status", "--state", state)
-    run("rebuild", "--state", state, "--learner", "paper")
+    run("rebuild", "--state", state, "--learner", "paper", "--test", train)
     after = run_json("status", "--state", state)
+    assert after["report"]["held_out_accuracy"] > 0.9
     assert (after["totals"], after["report"]["learner"]) == (before["totals"], "paper")
     assert after["report"]["model_version"] > before["report"]["model_version"]
 
@@ -128,6 +129,28 @@ def test_rebuild_changes_the_learner_or_the_fields_and_asks_nothing(state, train
         assert "The old model is kept" in run("rebuild", "--state", state, "--task", task, code=1).output
 
 
+def test_simulating_an_export_replays_its_answers_and_learns_nothing_from_its_verdicts(
+    state, train, tmp_path
+):
+    run("export", tmp_path / "labels.csv", "--state", state)
+    again = run(
+        "simulate", tmp_path / "labels.csv", "--labels", 20, "--noise", 0, "--state", tmp_path / "again"
+    )
+    assert "--noise does nothing" in again.stderr
+    assert "as recorded" in again.stdout
+    assert run("predict", train, "--state", tmp_path / "again").stderr == ""
+
+
+def test_nb_em_says_that_it_ignores_numbers(tmp_path):
+    rows = [{"text": word, "size": n % 3, "label": word} for n in range(20) for word in ("apple", "boat")]
+    mixed = write_csv(tmp_path / "mixed.csv", rows)
+    assert "nb-em reads only the text" in run("simulate", mixed, "--learner", "nb-em").stderr
+    assert (
+        "for the learner sieve"
+        in run("simulate", mixed, "--learner", "nb-em", "--encoder", "x", code=2).stderr
+    )
+
+
 def test_init_drafts_a_task_that_simulate_can_use_and_overwrites_nothing(train, tmp_path):
     task = tmp_path / "task.toml"
     run("init", train, "--out", task)
@@ -140,6 +163,7 @@ def test_init_drafts_a_task_that_simulate_can_use_and_overwrites_nothing(train, 
     [
         (["simulate", "nowhere.csv"], "nowhere.csv: there is no such file"),
         (["simulate", "{train}", "--label", "class"], "no row has a 'class'"),
+        (["simulate", "{train}", "--label", "class"], "The columns are: "),
         (["simulate", "{train}", "--learner", "paper", "--set", "delta=2"], "learner.delta: 2 will not do"),
         (["simulate", "{train}", "--label", "x"], "so it holds no classes"),
         (["simulate", "{train}", "--report", "{train}"], "should end in .html"),

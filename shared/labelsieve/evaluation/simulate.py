@@ -145,8 +145,11 @@ def _removed_on_failure(state: Path | None) -> Iterator[None]:
 
 
 def _check_test(test: Labelled, data: Labelled) -> None:
-    if warning := test.events.lacks(data.events.features):
-        log.warning("In the test set, %s", warning)
+    try:
+        if warning := test.events.lacks(data.events.features):
+            log.warning("In the test set, %s", warning)
+    except InputError as error:
+        raise InputError(f"in the test set, {error}") from None
     classes, labels = Classes(filter(None, set(data.labels))), sorted(filter(None, set(test.labels)))
     if classes.names and not any(map(classes.find, labels)):
         raise InputError(

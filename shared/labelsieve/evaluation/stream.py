@@ -16,6 +16,7 @@ from labelsieve.inputs.labelled import Labelled
 from labelsieve.messages import fingerprint
 from labelsieve.task import Task
 
+COLUMNS_SHOWN = 30
 MANY_CLASSES = 20
 
 
@@ -38,8 +39,10 @@ def load_source(source: str, fields: Fields) -> Dataset:
 def arrange(data: Labelled, task: Task) -> tuple[Labelled, list[int]]:
     """The data in the stream's order, and the rows of its examples: the first few of each class."""
     if not any(data.labels):
+        columns = ", ".join(list(data.events.records[0])[:COLUMNS_SHOWN] if len(data) else ())
         raise InputError(
-            f"no row has a {task.input.label!r}; name the label's column with input.label or --label"
+            f"no row has a {task.input.label!r}; name the label's column with input.label or --label. "
+            f"The columns are: {columns}"
         )
     if len(classes := set(data.labels)) > max(MANY_CLASSES, len(data) / 2):
         raise InputError(
