@@ -58,13 +58,13 @@ def test_what_each_strategy_does_with_a_wrong_answer(strategy, label, reviewed):
 
 
 def test_a_backlog_is_not_judged_by_its_first_mistakes():
-    records, loop = blobs(90), make_loop()
+    records, loop = blobs(120), make_loop()
     swapped = {"a": "b", "b": "a", "c": "c"}
     said = [swapped[truth(record)] if row < 15 else truth(record) for row, record in enumerate(records)]
-    events = loop.fields.batch(records, [str(row) for row in range(90)])
+    events = loop.fields.batch(records, [str(row) for row in range(120)])
     learner = make_learner("paper", {}, np.random.default_rng(0))
     cases = [
-        Case(str(row), events.span(row, row + 1), row, (Vote("labeller", said[row]),)) for row in range(90)
+        Case(str(row), events.span(row, row + 1), row, (Vote("labeller", said[row]),)) for row in range(120)
     ]
     learner.learn(cases, ("a", "b", "c"))
     suspects = [learner.verdicts()[case.key].suspect for case in cases]

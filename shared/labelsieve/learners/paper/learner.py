@@ -18,7 +18,7 @@ Unit = Annotated[float, Meta(ge=0, le=1)]
 
 REFIT_GROWTH = 0.05
 """When several answers come at once, the model that judges them is refitted after growing by this share."""
-BACKLOG, FOLDS = 50, 5
+BACKLOG, FOLDS = 100, 5
 """So many answers at once, as on a rebuild, are judged by each other, a fold at a time."""
 
 
