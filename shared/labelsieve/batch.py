@@ -57,7 +57,8 @@ class Batch:
 
     def lacks(self, known: Collection[str]) -> str | None:
         """A warning that names the known features that no event has. Having none at all is an error."""
-        missing, unknown = set(known) - self.features, self.features - set(known)
+        present = self.features
+        missing, unknown = set(known) - present, present.difference(known)
         if not missing or not len(self):
             return None
         problem = f"no event has {_some(missing)}, which the model learned from"
@@ -72,6 +73,8 @@ class Batch:
             return self.numbers
         index = {name: column for column, name in enumerate(self.names)}
         present = [column for column, name in enumerate(names) if name in index]
+        if len(present) == len(names):
+            return self.numbers.take(np.array([index[name] for name in names], dtype=np.intp), axis=1)
         aligned = np.full((len(self), len(names)), np.nan)
         aligned[:, present] = self.numbers[:, [index[names[column]] for column in present]]
         return aligned

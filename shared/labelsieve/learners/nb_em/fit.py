@@ -72,7 +72,7 @@ class Fit:
                     beliefs[row] = case.standing.beliefs
             answers = Answers([case.said for case in changed], self.classes)
             judgement = answers.judge(beliefs, self.noise, trust=self._options.trust)
-            self._counts.add(self._rows(changed), judgement.labels, judgement.weights)
+            self._counts.add(self._vocabulary.rows(bags), judgement.labels, judgement.weights)
             self._record(changed, beliefs, judgement)
         self._publish()
 

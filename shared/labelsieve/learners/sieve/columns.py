@@ -53,21 +53,13 @@ class Columns:
         # Centred in double precision, as a timestamp has no digits to spare.
         numbers = np.empty((len(events), len(self.names)), dtype=np.float32)
         with np.errstate(over="ignore"):
-            np.subtract(self._aligned(events), self.medians, out=numbers)
+            np.subtract(events.columns(self.names), self.medians, out=numbers)
             numbers /= self.units.clip(SMALLEST_UNIT).astype(np.float32)
         np.arcsinh(numbers, out=numbers)
         numbers /= self.ranges.astype(np.float32)
         numbers.clip(-MAX_RANGES, MAX_RANGES, out=numbers)
         numbers[np.isnan(numbers)] = 0
         return np.hstack([numbers, self._one_hot(events)]) if self.values else numbers
-
-    def _aligned(self, events: Batch) -> Floats:
-        """The numbers in this order. One gather serves the usual batch, which has them all."""
-        index = {name: column for column, name in enumerate(events.names)}
-        if all(name in index for name in self.names):
-            columns = np.array([index[name] for name in self.names], dtype=np.intp)
-            return events.numbers.take(columns, axis=1)
-        return events.columns(self.names)
 
     def _one_hot(self, events: Batch) -> Floats:
         index = {value: column for column, value in enumerate(self.values)}
