@@ -11,6 +11,7 @@ from msgspec import structs
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from labelsieve.export import VERDICT_COLUMNS
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import load_file
 from labelsieve.inputs.guesses import guess_fields
@@ -26,7 +27,6 @@ MAX_DEFAULT_LABELS = 2000
 DEFAULT_EXPERT_LABELS = 20
 REPORT_POINTS = 20
 ROWS_TO_JUDGE_FIELDS = 200
-VERDICT_COLUMNS = ("confidence", "source", "suspicion")
 
 _COUNT = click.IntRange(min=0)
 _SHARE = click.FloatRange(0, 1)
@@ -99,8 +99,9 @@ def simulate(
     if overrides["shuffle"] is None and not task.simulation.shuffle and is_sorted_by_class(data):
         click.echo(f"{file} is sorted by class, so it is shuffled. --no-shuffle keeps its order.", err=True)
         task = structs.replace(task, simulation=structs.replace(task.simulation, shuffle=True))
-    if task_file is None and any(data.labels):
-        _warn_of_useless_fields(data)
+    if task_file is None:
+        if any(data.labels):  # Otherwise the missing label is the one thing to say.
+            _warn_of_useless_fields(data)
         task = task.for_events(data.events)
         labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
         expert_labels = DEFAULT_EXPERT_LABELS if expert_labels is None else expert_labels

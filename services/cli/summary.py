@@ -32,10 +32,8 @@ def print_result(result: "Result", learner: str, *, replayed: bool) -> None:
         wrong = f"{sifting.wrong:,} of {answered:,}" + (
             ", as recorded" if replayed else ", by simulated noise"
         )
-        missed = sifting.wrong - sifting.corrected - sifting.suspected
-        fates = (
-            f"{sifting.corrected:,} corrected by the expert, {sifting.suspected:,} flagged, {missed:,} missed"
-        )
+        fates = f"{sifting.corrected:,} corrected by the expert, {sifting.suspected:,} flagged"
+        fates += f", {sifting.missed:,} missed"
         rows += [
             ("Wrong answers", wrong),
             *([("  of which", fates)] if sifting.wrong else []),

@@ -17,7 +17,8 @@ from labelsieve.messages import Label
 
 Format = Literal["csv", "jsonl", "parquet"]
 
-_OWN_COLUMNS = ("id", "label", "confidence", "source", "suspicion", "answers")
+VERDICT_COLUMNS = ("confidence", "source", "suspicion")
+_OWN_COLUMNS = ("id", "label", *VERDICT_COLUMNS, "answers")
 _HEADER_BYTES = 1_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")

@@ -59,6 +59,10 @@ class Sifting:
     clean: int = 0
     """Right or wrong at first, those whose best label is now right."""
 
+    @property
+    def missed(self) -> int:
+        return self.wrong - self.corrected - self.suspected
+
 
 @dataclass(frozen=True, slots=True)
 class Result:
