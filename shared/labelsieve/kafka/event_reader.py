@@ -14,10 +14,10 @@ from aiokafka.errors import (
     UnknownTopicOrPartitionError,
 )
 
+from labelsieve.kafka.admin import TopicIds
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.reader import WATCH_EVERY_SECONDS, Reader, Records, new_consumer
 from labelsieve.kafka.retry import connected, until_done
-from labelsieve.kafka.topics import TopicIds
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,9 @@ from msgspec import structs
 
 from labelsieve.core.errors import StoreError
 from labelsieve.core.messages import Amendment
+from labelsieve.kafka.admin import KafkaUnavailableError, existing_topics
 from labelsieve.kafka.environment import kafka_options, open_store
-from labelsieve.kafka.topics import MAX_MESSAGE_BYTES, KafkaUnavailableError, Topics, existing_topics
+from labelsieve.kafka.topics import MAX_MESSAGE_BYTES, Topics
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.maintenance.predictor import Predictor
 from labelsieve.reporting.ownership import check_owner

@@ -6,10 +6,10 @@ import logging
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.fields import Fields
+from labelsieve.kafka.admin import existing_topics
 from labelsieve.kafka.events import EventDecoder
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.scan import scanner
-from labelsieve.kafka.topics import existing_topics
 from labelsieve.task import Input
 
 

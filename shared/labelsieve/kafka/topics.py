@@ -3,29 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from typing import Any
 
-from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
-from kafka.errors import (
-    InvalidReplicationFactorError,
-    KafkaError,
-    NoError,
-    TopicAlreadyExistsError,
-    for_code,
-)
 
-from labelsieve.core.errors import LabelsieveError, TaskError
+from labelsieve.core.errors import TaskError
 from labelsieve.core.messages import Role
-from labelsieve.kafka.environment import kafka_options
+from labelsieve.kafka.admin import KafkaUnavailableError, TopicIds, admin_client, create_topics
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.retry import waiting_for
 from labelsieve.task import Task
 
 MAX_MESSAGE_BYTES = 4_000_000
-BOOTSTRAP_TIMEOUT_MS = 5000
 WATCH_EVERY_SECONDS = 5.0
 _SIZE = "max.message.bytes"
 _KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
@@ -56,36 +45,12 @@ class Topics:
         return self.questions if role == "labeller" else self.reviews
 
 
-class KafkaUnavailableError(LabelsieveError):
-    """The same call may succeed later."""
-
-
-@contextmanager
-def _admin() -> Iterator[Any]:
-    options = kafka_options()
-    try:
-        with closing(KafkaAdminClient(**options, bootstrap_timeout_ms=BOOTSTRAP_TIMEOUT_MS)) as admin:
-            yield admin
-    except (KafkaError, OSError) as error:
-        # kafka-python reports a refused login or certificate as a timeout.
-        check = "LABELSIEVE_KAFKA" + (
-            "" if options["security_protocol"] == "PLAINTEXT" else ", the login and the CA"
-        )
-        servers = ", ".join(options["bootstrap_servers"])
-        raise KafkaUnavailableError(f"Kafka at {servers}: {type(error).__name__}; check {check}") from None
-
-
-def existing_topics() -> list[str]:
-    with _admin() as admin:
-        return [name for name in admin.list_topics() if not name.startswith("__")]
-
-
 def ensure_topics(task: Task, health: Health) -> Topics:
     """Create the topics that are missing and check the others, waiting for Kafka as long as it takes."""
 
     @waiting_for(KafkaUnavailableError, health, "topics")
     def attempt() -> Topics:
-        with _admin() as admin:
+        with admin_client() as admin:
             return _ensure(admin, task)
 
     return attempt()
@@ -94,9 +59,9 @@ def ensure_topics(task: Task, health: Health) -> Topics:
 def ensure_backlog(task: Task) -> str:
     """It is kept for ever, as it also says which events are done. Few tasks need it, so it is made late."""
     name = f"{task.name}.backlog"
-    with _admin() as admin:
+    with admin_client() as admin:
         if name not in admin.list_topics():
-            _create(
+            create_topics(
                 admin,
                 {name: {"num_partitions": 1, "configs": {**_KEEP_FOR_EVER, _SIZE: str(MAX_MESSAGE_BYTES)}}},
             )
@@ -116,7 +81,7 @@ def watch_topics(task: Task, topics: Topics, health: Health) -> None:
             found = list(map(topic_ids.of, names))
             if None in found or found != checked:
                 try:
-                    with _admin() as admin:
+                    with admin_client() as admin:
                         _ensure(admin, task)
                 except KafkaUnavailableError:
                     continue  # Readers and writers report that.
@@ -157,31 +122,11 @@ def _ensure(admin: Any, task: Task) -> Topics:
         for name, (count, configs) in wanted.items()
         if name not in partitions
     }
-    created = _create(admin, missing) if missing else set()
+    created = create_topics(admin, missing) if missing else set()
     for name in (*topics.asked, topics.answers, topics.changes):
         if name not in created:
             _keep_paid_work(admin, name)
     return topics
-
-
-def _create(admin: Any, topics: dict[str, Any]) -> set[str]:
-    """Returns those that nobody else had made a moment before."""
-    created = set()
-    for result in admin.create_topics(topics, raise_errors=False)["topics"]:
-        error = for_code(result["error_code"])
-        if error is NoError:
-            log.info("created %s", result["name"])
-            created.add(result["name"])
-        elif error is not TopicAlreadyExistsError:
-            cause = (
-                f"Kafka refused to create {result['name']}: {error.__name__}: {result.get('error_message')}"
-            )
-            # Too few brokers for the replication factor is what a cluster says while it starts.
-            if error.retriable or error is InvalidReplicationFactorError:
-                raise KafkaUnavailableError(cause)
-            raise TaskError(f"{cause} Allow it, or create the topics that docs/reference/messages.md lists")
-    admin.wait_for_topics(list(topics))
-    return created
 
 
 def _keep_paid_work(admin: Any, topic: str) -> None:
@@ -201,23 +146,3 @@ def _keep_paid_work(admin: Any, topic: str) -> None:
                 f"{topic} needs {needs} to keep paid work, and Kafka refused to set that: {result}"
             )
         log.warning("%s was not set to keep paid work; it now has %s", topic, needs)
-
-
-class TopicIds:
-    """Tells a topic from an earlier one of the same name. Brokers before Kafka 2.8 give no ids."""
-
-    def __init__(self) -> None:
-        self._admin: Any = None
-
-    def of(self, topic: str) -> str | None:
-        """None while Kafka is away, or has no such topic."""
-        try:
-            self._admin = self._admin or KafkaAdminClient(
-                **kafka_options(),
-                bootstrap_timeout_ms=BOOTSTRAP_TIMEOUT_MS,
-                request_timeout_ms=BOOTSTRAP_TIMEOUT_MS,
-            )
-            (found,) = self._admin.describe_topics([topic])
-        except (KafkaError, OSError):
-            return None
-        return None if found["error_code"] else str(found.get("topic_id") or "")

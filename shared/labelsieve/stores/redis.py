@@ -1,21 +1,16 @@
 """The distributed store. Each write is one Lua script, so it is atomic and checks the fence itself."""
 
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
-from labelsieve.core.errors import FencedError, StoreError, StoreUnavailableError, TaskError
+from labelsieve.core.errors import FencedError
 from labelsieve.core.messages import Entry
 from labelsieve.loop.store import PAGE, Span, Store
 from labelsieve.stores.format import FORMAT, check_format, decode_entry, encode_entry
+from labelsieve.stores.redis_client import connect, redis_errors
 
-TIMEOUT_SECONDS = 5
 MAX_WAITING_MESSAGES = 64
 _KEYS = ("named", "ledger", "index", "counters", "sources")
 
@@ -77,19 +72,7 @@ class RedisStore(Store):
     """A handle may be shared by threads. No call is retried: the caller decides what a failure means."""
 
     def __init__(self, url: str, task: str, *, password: str | None = None) -> None:
-        try:
-            self._client: Any = redis.Redis.from_url(
-                url,
-                password=password,
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError:
-            # The library's message may quote the URL, password and all.
-            raise TaskError(
-                "LABELSIEVE_REDIS should look like redis://host:6379/0, or rediss:// for TLS"
-            ) from None
+        self._client = connect(url, password)
         self._token = uuid.uuid4().hex
         self._prefix = f"labelsieve:{{{task}}}:"
         self._keys = [self._prefix + name for name in _KEYS]
@@ -109,13 +92,13 @@ class RedisStore(Store):
         self._fenced(self._upgrade, version, *_flat(counts))
 
     def now(self) -> float:
-        with _errors():
+        with redis_errors():
             seconds, microseconds = self._client.time()
         return float(seconds + microseconds / 1e6)
 
     def take_over(self) -> None:
         check_format(int(self.claim("format", b"%d" % FORMAT)), "Redis")
-        with _errors():
+        with redis_errors():
             self._client.hset(self._named, "trainer", self._token)
 
     def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
@@ -123,7 +106,7 @@ class RedisStore(Store):
         self._fenced(self._append, after, len(entries), *rows, *_flat(counts))
 
     def length(self) -> int:
-        with _errors():
+        with redis_errors():
             return int(self._client.hlen(self._ledger))
 
     def read(self, after: int, limit: int = PAGE) -> list[Entry]:
@@ -132,34 +115,34 @@ class RedisStore(Store):
     def about(self, keys: Collection[str]) -> dict[str, list[Entry]]:
         if not keys:
             return {}
-        with _errors():
+        with redis_errors():
             numbers = [(listed or b"").split() for listed in self._client.hmget(self._index, list(keys))]
         entries = iter(self._entries(list(chain.from_iterable(numbers))))
         return {key: [next(entries) for _ in listed] for key, listed in zip(keys, numbers, strict=True)}
 
     def count(self, span: Span) -> None:
-        with _errors():
+        with redis_errors():
             self._count(self._keys, [span.source, span.start, span.stop, *_flat(span.counts)])
 
     def reached(self, source: str) -> int | None:
-        with _errors():
+        with redis_errors():
             reached = self._client.hget(self._sources, source)
         return None if reached is None else int(reached)
 
     def counters(self) -> dict[str, int]:
-        with _errors():
+        with redis_errors():
             return {name.decode(): int(value) for name, value in self._client.hgetall(self._counters).items()}
 
     def put(self, values: Mapping[str, bytes]) -> None:
         self._fenced(self._put, *_flat(values))
 
     def get(self, name: str) -> bytes | None:
-        with _errors():
+        with redis_errors():
             value: bytes | None = self._client.hget(self._named, name)
         return value
 
     def claim(self, name: str, value: bytes) -> bytes:
-        with _errors():
+        with redis_errors():
             self._client.hsetnx(self._named, name, value)
         return self.get(name) or value
 
@@ -167,39 +150,29 @@ class RedisStore(Store):
         """Leave a message for the trainer. If it falls behind, the oldest are dropped."""
         key = self._prefix + inbox
         # Not a pipeline, whose errors quote their arguments, and so would put events in the log.
-        with _errors():
+        with redis_errors():
             if self._client.rpush(key, message) > MAX_WAITING_MESSAGES:
                 self._client.ltrim(key, -MAX_WAITING_MESSAGES, -1)
 
     def collect(self, inbox: str) -> list[bytes]:
-        with _errors():
+        with redis_errors():
             return self._client.lpop(self._prefix + inbox, MAX_WAITING_MESSAGES) or []
 
     def close(self) -> None:
         self._client.close()
 
     def _entries(self, numbers: Sequence[Any]) -> list[Entry]:
-        with _errors():
+        with redis_errors():
             stored = self._client.hmget(self._ledger, list(numbers)) if numbers else []
         if None in stored:
             raise FencedError("the ledger has gone back in time")
         return [decode_entry.decode(entry) for entry in stored]
 
     def _fenced(self, script: Any, *arguments: Any, also: Sequence[str] = ()) -> None:
-        with _errors():
+        with redis_errors():
             if not script([*self._keys, *also], [self._token, *arguments]):
                 raise FencedError("another trainer took over, or Redis has lost what this one wrote")
 
 
 def _flat(values: Mapping[str, Any]) -> list[Any]:
     return list(chain.from_iterable(values.items()))
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
-        raise StoreError("Redis refused the login; check LABELSIEVE_REDIS_PASSWORD") from None
-    except redis.RedisError as error:
-        raise StoreUnavailableError(f"Redis: {error}") from None

@@ -55,6 +55,8 @@ class Input(Struct, frozen=True, kw_only=True):
     ignore: str | Paths = ()
     drop: str | Paths = ()
     """Fields that are never stored."""
+    erase_after: str | None = None
+    """The age at which events are erased."""
     infer: bool = False
     """Commands infer the fields that are not named, and a file may lack some of those that are."""
     exact_labels: bool = False
@@ -62,6 +64,7 @@ class Input(Struct, frozen=True, kw_only=True):
     encoding: str | None = None
 
     def __post_init__(self) -> None:
+        _check("erase_after", self.erase_after, seconds)
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
