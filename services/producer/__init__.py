@@ -6,13 +6,13 @@ import time
 from contextlib import closing
 
 import msgspec
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import AuthorizationError, KafkaError
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.errors import TaskError
 from labelsieve.inputs.replay import replayed
-from labelsieve.kafka.environment import kafka_options
+from labelsieve.kafka.environment import new_client, new_producer, request_seconds
 from labelsieve.kafka.host import Host, start_host
 from labelsieve.kafka.retry import waiting_for
 from labelsieve.task import Task
@@ -20,7 +20,6 @@ from labelsieve.task import Task
 DEFAULT_PORT = 8004
 MAX_IN_FLIGHT = 2000
 """kafka-python's own buffer has no limit."""
-TIMEOUT_MS = 10_000
 TICK_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def serve(task: Task) -> None:
 
 def _already_sent(topic: str) -> list[int]:
     """The length of each partition."""
-    with closing(KafkaConsumer(**kafka_options(), bootstrap_timeout_ms=TIMEOUT_MS)) as consumer:
+    with closing(new_client(KafkaConsumer)) as consumer:
         partitions = [
             TopicPartition(topic, number) for number in sorted(consumer.partitions_for_topic(topic))
         ]
@@ -61,9 +60,8 @@ def _replay(host: Host, events: Batch, sent: list[int]) -> None:
     first = min(sent) * width
     turns = itertools.count(first) if settings.repeat else range(first, len(events))
     due = (turn for turn in turns if turn // width >= sent[turn % width])
-    producer = KafkaProducer(
-        **kafka_options(), request_timeout_ms=TIMEOUT_MS, delivery_timeout_ms=2 * TIMEOUT_MS
-    )
+    producer = new_producer()
+    patience = 3 * request_seconds()
     try:
         started, count = time.monotonic(), 0
         while True:
@@ -82,7 +80,7 @@ def _replay(host: Host, events: Batch, sent: list[int]) -> None:
             ]
             # flush() does not raise when a send fails.
             for delivery in deliveries:
-                delivery.get(timeout=3 * TIMEOUT_MS / 1000)
+                delivery.get(timeout=patience)
             count += len(chunk)
             host.health.moving("replay")
             if earned < MAX_IN_FLIGHT:

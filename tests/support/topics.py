@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-from unittest import mock
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 
@@ -39,9 +37,7 @@ def write_topic(bootstrap, topic, values, *, key=None, headers=None, **options):
             encoded = (v if v is None or isinstance(v, bytes) else json.dumps(v).encode() for v in values)
             await asyncio.gather(*[await producer.send(topic, v, key=key, headers=headers) for v in encoded])
 
-    # As a user's producer, it may create the topic. labelsieve's patch, if this process has it, forbids that.
-    with mock.patch("aiokafka.client.MetadataRequest", MetadataRequest):
-        asyncio.run(write())
+    asyncio.run(write())
 
 
 class _NotUtf8(str):
@@ -61,6 +57,4 @@ def write_odd_batch(bootstrap, topic, values, *, compression=0):
                 batch.append(key=None, value=json.dumps(value).encode(), timestamp=-1, headers=headers)
             await (await producer.send_batch(batch, topic, partition=0))
 
-    # As a user's producer, it may create the topic. labelsieve's patch, if this process has it, forbids that.
-    with mock.patch("aiokafka.client.MetadataRequest", MetadataRequest):
-        asyncio.run(write())
+    asyncio.run(write())

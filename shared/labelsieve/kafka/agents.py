@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import faust
 import uvloop
+from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from mode import CrashingSupervisor
 
@@ -55,6 +56,7 @@ def run_agents(host: Host, **handlers: Callable[[], AbstractAsyncContextManager[
 
 
 async def _run(host: Host, handlers: dict[str, Callable[[], AbstractAsyncContextManager[Handler]]]) -> None:
+    asyncio.get_running_loop().set_exception_handler(_log_stray_error)
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         app = _App(f"{host.task.name}.{host.service}", datadir=folder, agent_supervisor=CrashingSupervisor)
@@ -71,6 +73,12 @@ async def _run(host: Host, handlers: dict[str, Callable[[], AbstractAsyncContext
         log.info("started")
         await ended
         log.info("stopping")
+
+
+def _log_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # aiokafka lets a commit run on after we have stopped waiting for it. Its failure is no news.
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
 
 
 def _add_agent(

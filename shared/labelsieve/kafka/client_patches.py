@@ -1,23 +1,22 @@
-"""Two changes to aiokafka, which has no option for either. Its version is pinned."""
+"""Kafka's clients, with the changes for which they have no option."""
 
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from types import FunctionType
 from typing import Any
 
-from aiokafka import client
-from aiokafka.consumer import fetcher
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.consumer.fetcher import Fetcher
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
+from kafka.errors import KafkaTimeoutError
+from kafka.net.compat import KafkaNetClient
 
+_LEAST_DELAY_MS = 10.0
 _BATCH_PREFIX = 12
 """A batch starts with an offset of 8 bytes, and the length of the rest in 4."""
-
-
-def patch_aiokafka() -> None:
-    # Asking about a topic that was just deleted would make it again, with the broker's defaults.
-    client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
-    # A header name that is not UTF-8 would raise an error at every fetch, with no way past it.
-    fetcher.MemoryRecords = _Batches
 
 
 class _Batches:
@@ -60,3 +59,57 @@ class _LenientText(bytearray):
 
     def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
         return super().decode(encoding, errors)
+
+
+def _using(method: Any, **names: Any) -> Any:
+    """A copy of the method that sees these in place of its module's names. Other clients are untouched."""
+    assert set(names) <= set(method.__code__.co_names)
+    copy = FunctionType(method.__code__, method.__globals__ | names, None, method.__defaults__)
+    copy.__kwdefaults__ = method.__kwdefaults__
+    return copy
+
+
+class _Client(AIOKafkaClient):  # type: ignore[misc]
+    # Asking about a topic that was just deleted would make it again, with the broker's defaults.
+    _metadata_update = _using(
+        AIOKafkaClient._metadata_update,
+        MetadataRequest=partial(MetadataRequest, allow_auto_topic_creation=False),
+    )
+
+
+class _Fetcher(Fetcher):  # type: ignore[misc]
+    # A header name that is not UTF-8 would raise an error at every fetch, with no way past it.
+    _proc_fetch_request = _using(Fetcher._proc_fetch_request, MemoryRecords=_Batches)
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    __init__ = _using(AIOKafkaConsumer.__init__, AIOKafkaClient=_Client)
+    start = _using(AIOKafkaConsumer.start, Fetcher=_Fetcher)
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    __init__ = _using(AIOKafkaProducer.__init__, AIOKafkaClient=_Client)
+
+
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    def connection_delay(self, node_id: int) -> float:
+        # The producer takes these seconds for milliseconds, and would spin while a broker is away.
+        return max(_LEAST_DELAY_MS, 1000 * float(super().connection_delay(node_id)))
+
+
+def bootstrapped(kind: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """A client of kafka-python, which by itself spends all its time on the first silent broker it picks."""
+    servers = options["bootstrap_servers"]
+    *first, last = [servers, *([server] for server in servers if len(servers) > 1)]
+    for some in first:
+        with suppress(KafkaTimeoutError):
+            return _attempt(kind, options | {"bootstrap_servers": some})
+    return _attempt(kind, options | {"bootstrap_servers": last})
+
+
+def _attempt(kind: Callable[..., Any], options: dict[str, Any]) -> Any:
+    # Each client that fails to start would leave a thread and three open files.
+    with ExitStack() as cleanup:
+        client = kind(**options, kafka_client=lambda **c: cleanup.enter_context(closing(_Network(**c))))
+        cleanup.pop_all()
+    return client

@@ -2,16 +2,26 @@
 
 import os
 import ssl
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kafka import KafkaProducer
+
 from labelsieve.core.errors import TaskError
+from labelsieve.kafka.client_patches import bootstrapped
+from labelsieve.kafka.oauth import AsyncTokens, Tokens, client_credentials
+from labelsieve.kafka.retry import METADATA_MAX_AGE_MS
+from labelsieve.kafka.settings import REQUEST_TIMEOUT_MS, checked_settings
 from labelsieve.stores.redis import RedisStore
 from labelsieve.task import Task
 
 _PREFIX = "LABELSIEVE_"
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
+BOOTSTRAP_TIMEOUT_MS = 5000
+MAX_MESSAGE_BYTES = 4_000_000
 
 
 def setting(name: str) -> str | None:
@@ -31,30 +41,106 @@ def _choice(name: str, choices: tuple[str, ...], default: str) -> str:
     return chosen
 
 
+def _pairs(name: str) -> dict[str, str]:
+    """NAME=VALUE, separated by commas or, as in a properties file, by lines."""
+    lines = [line for line in (setting(name) or "").splitlines() if not line.lstrip().startswith("#")]
+    parts = [part.partition("=") for part in ",".join(lines).split(",") if part.strip()]
+    if not all(key.strip() and value.strip() for key, _, value in parts):
+        raise TaskError(f"{_PREFIX}{name} should look like name=value,other=value")
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
+def client_settings() -> dict[str, Any]:
+    """What the user sets for Kafka's clients and for new topics, under Kafka's own names."""
+    return checked_settings(_pairs("KAFKA_OPTIONS"), f"{_PREFIX}KAFKA_OPTIONS")
+
+
+def request_seconds() -> float:
+    return float(client_settings().get("request.timeout.ms", REQUEST_TIMEOUT_MS) / 1000)
+
+
+def max_message_bytes() -> int:
+    return int(client_settings().get("max.message.bytes", MAX_MESSAGE_BYTES))
+
+
+def new_client(kind: Any, *topics: str, **defaults: Any) -> Any:
+    """A client of aiokafka or kafka-python. The user's settings overrule `defaults`."""
+    options = kafka_options()
+    asynchronous = not hasattr(kind, "DEFAULT_CONFIG")
+    takes = kind.__init__.__kwdefaults__ if asynchronous else kind.DEFAULT_CONFIG
+    if asynchronous and "sasl_oauth_token_provider" in options:
+        options["sasl_oauth_token_provider"] = AsyncTokens(options["sasl_oauth_token_provider"])
+    ours = {"request_timeout_ms": REQUEST_TIMEOUT_MS, "bootstrap_timeout_ms": BOOTSTRAP_TIMEOUT_MS}
+    ours |= {"allow_auto_create_topics": False, "max_request_size": max_message_bytes()}
+    theirs = {name.replace(".", "_"): value for name, value in client_settings().items()}
+    if "request_timeout_ms" in theirs:
+        theirs["bootstrap_timeout_ms"] = theirs["request_timeout_ms"]
+    ours, theirs = ({name: given[name] for name in given.keys() & takes} for given in (ours, theirs))
+    options |= ours | defaults | theirs
+    return kind(*topics, **options) if asynchronous else bootstrapped(partial(kind, *topics), options)
+
+
+def new_producer() -> Any:
+    """kafka-python's, which gives up on a record after two requests' time."""
+    patience = round(2000 * request_seconds())
+    return new_client(
+        KafkaProducer,
+        delivery_timeout_ms=patience,
+        max_block_ms=patience,
+        metadata_max_age_ms=METADATA_MAX_AGE_MS,
+    )
+
+
 def kafka_options() -> dict[str, Any]:
-    """Keyword arguments that both aiokafka's and kafka-python's clients take."""
+    """The brokers and the login, as kafka-python's clients take them."""
     user, authority, certificate = setting("KAFKA_USER"), setting("KAFKA_CA"), setting("KAFKA_CERT")
+    token = setting("KAFKA_TOKEN_URL") or setting("KAFKA_TOKEN")
     # A password never travels in the clear unless the protocol is set so by name.
-    implied = "SASL_SSL" if user else "SSL" if authority or certificate else "PLAINTEXT"
+    implied = "SASL_SSL" if user or token else "SSL" if authority or certificate else "PLAINTEXT"
     protocol = _choice("KAFKA_PROTOCOL", _PROTOCOLS, implied)
+    mechanism = _choice("KAFKA_MECHANISM", _MECHANISMS, "OAUTHBEARER" if token else "PLAIN")
     servers = [server.strip() for server in (setting("KAFKA") or "127.0.0.1:9092").split(",")]
     if any("/" in server or "@" in server for server in servers):
         raise TaskError(f"{_PREFIX}KAFKA should look like host:9092,other:9092, with no scheme or login")
     options: dict[str, Any] = {"bootstrap_servers": servers, "security_protocol": protocol}
     if protocol.endswith("SSL"):
         try:
-            options["ssl_context"] = ssl.create_default_context(cafile=authority)
+            options["ssl_context"] = context = ssl.create_default_context(cafile=authority)
             if certificate:
-                options["ssl_context"].load_cert_chain(certificate, setting("KAFKA_KEY"))
+                # With no password at all, OpenSSL would ask for one at the terminal.
+                secret = setting("KAFKA_KEY_PASSWORD") or ""
+                context.load_cert_chain(certificate, setting("KAFKA_KEY"), secret)
         except OSError as error:
-            raise TaskError(f"{_PREFIX}KAFKA_CA, _CERT and _KEY should name PEM files: {error}") from None
-    if protocol.startswith("SASL"):
+            raise TaskError(
+                f"{_PREFIX}KAFKA_CA, _CERT and _KEY should name PEM files, "
+                f"and an encrypted key needs its _KEY_PASSWORD: {error}"
+            ) from None
+    if protocol.startswith("SASL") and mechanism == "OAUTHBEARER":
+        tokens = Tokens(_token_source(), _pairs("KAFKA_EXTENSIONS"))
+        options |= {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": tokens}
+    elif protocol.startswith("SASL"):
         password = setting("KAFKA_PASSWORD")
         if not user or not password:
             raise TaskError(f"{protocol} needs {_PREFIX}KAFKA_USER and {_PREFIX}KAFKA_PASSWORD")
-        mechanism = _choice("KAFKA_MECHANISM", _MECHANISMS, "PLAIN")
         options |= {"sasl_mechanism": mechanism, "sasl_plain_username": user, "sasl_plain_password": password}
     return options
+
+
+def _token_source() -> Callable[[], str]:
+    """It reads the settings at each connection, since whoever issues a token or a secret renews its file."""
+
+    def granted() -> str:
+        names = ("TOKEN_URL", "USER", "PASSWORD", "SCOPE", "CA")
+        return client_credentials(*(setting(f"KAFKA_{name}") for name in names)).token()
+
+    if all(setting(f"KAFKA_{name}") for name in ("TOKEN_URL", "USER", "PASSWORD")):
+        return granted
+    if setting("KAFKA_TOKEN"):
+        return lambda: (setting("KAFKA_TOKEN") or "").strip()
+    raise TaskError(
+        f"OAUTHBEARER needs {_PREFIX}KAFKA_TOKEN_URL with the client's id and secret as _USER and _PASSWORD, "
+        f"or {_PREFIX}KAFKA_TOKEN_FILE"
+    )
 
 
 def open_store(task: Task) -> RedisStore:

@@ -9,35 +9,30 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from labelsieve.kafka.environment import kafka_options
+from labelsieve.kafka.client_patches import Consumer
+from labelsieve.kafka.environment import client_settings, new_client, request_seconds
 from labelsieve.kafka.health import Health
-from labelsieve.kafka.retry import (
-    METADATA_MAX_AGE_MS,
-    REQUEST_TIMEOUT_MS,
-    connect,
-    refusals_named,
-)
+from labelsieve.kafka.retry import METADATA_MAX_AGE_MS, connect, refusals_named
+from labelsieve.kafka.settings import SESSION_TIMEOUT_MS
 
 Records = Mapping[TopicPartition, list[ConsumerRecord]]
 
 IDLE_POLL_MS = 100
 MAX_BATCH = 2000
-SESSION_TIMEOUT_MS = 8000
-"""How long a dead replica's partitions wait. Kafka's default minimum is 6000."""
 MAX_POLL_INTERVAL_MS = 3_600_000
 """A trainer does not poll while it rebuilds from a long ledger, and must keep its partition."""
 WATCH_EVERY_SECONDS = 2.0
+LEAVE_SECONDS = 5.0
 
 
 def new_consumer(*topics: str, **options: Any) -> AIOKafkaConsumer:
     """One that never commits by itself, and never sees an aborted transaction."""
-    return AIOKafkaConsumer(
+    return new_client(
+        Consumer,
         *topics,
-        **kafka_options(),
         enable_auto_commit=False,
         metadata_max_age_ms=METADATA_MAX_AGE_MS,
         isolation_level="read_committed",
-        request_timeout_ms=REQUEST_TIMEOUT_MS,
         **{"auto_offset_reset": "earliest"} | options,
     )
 
@@ -54,6 +49,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.batch_size = MAX_BATCH
         self._group = group
         self._health = health
+        self._patience = request_seconds()
         self._finished: dict[TopicPartition, int] = {}
         self.settled = False
         """In the group, and not in the middle of a rebalance."""
@@ -68,7 +64,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     async def __aexit__(self, *_: object) -> None:
         self._watcher.cancel()
         with contextlib.suppress(TimeoutError, KafkaError):
-            async with asyncio.timeout(REQUEST_TIMEOUT_MS / 2000):
+            async with asyncio.timeout(LEAVE_SECONDS):
                 await self.commit()
                 await self._consumer.stop()
 
@@ -101,7 +97,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         }
         try:
             if due:
-                async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+                async with asyncio.timeout(self._patience):
                     await self._consumer.commit(due)
         except (KafkaError, IllegalStateError, TimeoutError):
             return False
@@ -111,7 +107,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     async def confirm(self, partition: TopicPartition) -> int | None:
         """The committed offset, if the broker agrees that this member holds the partition."""
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+            async with asyncio.timeout(self._patience):
                 committed: int = await self._consumer.committed(partition) or 0
         except (KafkaError, TimeoutError):
             return None
@@ -149,7 +145,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             auto_offset_reset=self.offset_reset,
             session_timeout_ms=SESSION_TIMEOUT_MS,
             max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
-            heartbeat_interval_ms=SESSION_TIMEOUT_MS // 8,
+            heartbeat_interval_ms=client_settings().get("session.timeout.ms", SESSION_TIMEOUT_MS) // 8,
             fetch_max_wait_ms=IDLE_POLL_MS,
             partition_assignment_strategy=(StickyPartitionAssignor,),
         )
@@ -159,7 +155,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _watch(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+                async with asyncio.timeout(self._patience):
                     await self._measure_lag()
             except (KafkaError, IllegalStateError, TimeoutError) as error:
                 self._health.waiting(self.topic, f"Kafka ({type(error).__name__})")

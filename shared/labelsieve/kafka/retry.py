@@ -10,20 +10,19 @@ from aiokafka.errors import (
     AuthenticationFailedError,
     ClusterAuthorizationFailedError,
     GroupAuthorizationFailedError,
+    InvalidSessionTimeoutError,
     KafkaError,
     SaslAuthenticationFailed,
     TopicAuthorizationFailedError,
 )
 
 from labelsieve.core.errors import TaskError
-from labelsieve.kafka.client_patches import patch_aiokafka
 from labelsieve.kafka.health import Health
 
 Result = TypeVar("Result")
 Call = TypeVar("Call", bound=Callable[..., Any])
 Errors = type[Exception] | tuple[type[Exception], ...]
 
-REQUEST_TIMEOUT_MS = 10_000
 METADATA_MAX_AGE_MS = 3000
 """How long a new partition goes unnoticed. The clients' own default is five minutes."""
 PAUSE_SECONDS = 0.5
@@ -62,6 +61,11 @@ def refusals_named(part: str) -> Iterator[None]:
         yield
     except REFUSALS as error:
         raise TaskError(f"{part}: Kafka refused: {error}; check the login and its ACLs") from None
+    except InvalidSessionTimeoutError:
+        raise TaskError(
+            f"{part}: Kafka refused the session's time-out; "
+            "set a session.timeout.ms that the brokers allow in LABELSIEVE_KAFKA_OPTIONS"
+        ) from None
 
 
 async def until_done(attempt: Callable[[], Awaitable[Result]], health: Health, part: str) -> Result:
@@ -83,7 +87,6 @@ async def hang_up(client: Any) -> None:
 
 async def connect(new_client: Callable[[], Any], health: Health, part: str) -> Any:
     """A started aiokafka client."""
-    patch_aiokafka()
 
     async def attempt() -> Any:
         client = new_client()

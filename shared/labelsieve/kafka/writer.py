@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Self
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
-from labelsieve.kafka.environment import kafka_options
+from labelsieve.kafka.client_patches import Producer
+from labelsieve.kafka.environment import client_settings, new_client, request_seconds
 from labelsieve.kafka.health import Health
-from labelsieve.kafka.retry import METADATA_MAX_AGE_MS, REQUEST_TIMEOUT_MS, connect, hang_up, until_done
-from labelsieve.kafka.topics import MAX_MESSAGE_BYTES
+from labelsieve.kafka.retry import METADATA_MAX_AGE_MS, connect, hang_up, until_done
 
 Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]
 """Key, value and headers."""
@@ -29,6 +28,7 @@ class Writer:
 
     def __init__(self, health: Health) -> None:
         self._health = health
+        self._patience = 2 * request_seconds()
         # aiokafka wakes every waiting sender for each free slot, so thousands of them would starve.
         self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closed: Future[list[int]] = Future()
@@ -36,12 +36,10 @@ class Writer:
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
         self._producer = await connect(
-            lambda: AIOKafkaProducer(
-                **kafka_options(),
+            lambda: new_client(
+                Producer,
                 acks="all",
-                max_batch_size=_BATCH_BYTES,
-                max_request_size=MAX_MESSAGE_BYTES,
-                request_timeout_ms=REQUEST_TIMEOUT_MS,
+                max_batch_size=client_settings().get("batch.size", _BATCH_BYTES),
                 metadata_max_age_ms=METADATA_MAX_AGE_MS,
             ),
             self._health,
@@ -98,5 +96,5 @@ class Writer:
 
     async def _deliver(self, batch: object, topic: str, partition: int) -> None:
         # A failed send is lost unless its delivery is awaited too.
-        async with asyncio.timeout(2 * REQUEST_TIMEOUT_MS / 1000):
+        async with asyncio.timeout(self._patience):
             await (await self._producer.send_batch(batch, topic, partition=partition))

@@ -1,32 +1,90 @@
-"""Connecting to Redis, and what its failures mean."""
+"""Connecting to Redis or Valkey, directly or through Sentinel, and what their failures mean."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError, Sentinel
 
 from labelsieve.core.errors import StoreError, StoreUnavailableError, TaskError
 
 TIMEOUT_SECONDS = 5
+SENTINEL_PORT = 26379
+_THROUGH_SENTINEL = ("redis+sentinel", "rediss+sentinel")
+_SENTINEL_URL = "redis+sentinel://host:26379,other:26379/NAME"
+_REFUSED_MODES = {
+    "cluster": "Redis Cluster is not supported, and a task would use only one of its shards; "
+    "give LABELSIEVE_REDIS a server without cluster mode, or Sentinel",
+    "sentinel": f"LABELSIEVE_REDIS names a Sentinel; write it as {_SENTINEL_URL}",
+}
+
+
+class _Client(redis.Redis):
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        except redis.ReadOnlyError:
+            # A failover demoted this node. Only a new connection finds where its name points now.
+            self.connection_pool.disconnect(inuse_connections=False)
+            raise
 
 
 def connect(url: str, password: str | None) -> Any:
+    options = {
+        "password": password,
+        "socket_timeout": TIMEOUT_SECONDS,
+        "socket_connect_timeout": TIMEOUT_SECONDS,
+        "retry": Retry(NoBackoff(), 0),
+    }
     try:
-        return redis.Redis.from_url(
-            url,
-            password=password,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
-    except ValueError:
+        if url.partition("://")[0] in _THROUGH_SENTINEL:
+            return _through_sentinel(url, options)
+        return _Client.from_url(url, redis_connect_func=_check_mode, **options)
+    except (ValueError, TypeError):
         # The library's message may quote the URL, password and all.
         raise TaskError(
-            "LABELSIEVE_REDIS should look like redis://host:6379/0, or rediss:// for TLS"
+            f"LABELSIEVE_REDIS should look like redis://host:6379/0 or {_SENTINEL_URL}, with rediss for TLS"
         ) from None
+
+
+def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
+    parts = urlsplit(url)
+    login, at, hosts = parts.netloc.rpartition("@")
+    name, _, database = parts.path.strip("/").partition("/")
+    places = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
+    if not name or not all(place.hostname for place in places):
+        raise ValueError
+    options |= parse_url(f"redis://{login}{at}/{database}?{parts.query}")  # type: ignore[no-untyped-call]
+    options["ssl"] = parts.scheme.startswith("rediss")
+    # Under the name `default`, a Sentinel that has no password takes any.
+    own = {
+        "username": options.pop("sentinel_username", "default"),
+        "password": options.pop("sentinel_password", options["password"]),
+        "db": 0,
+    }
+    sentinels = Sentinel(
+        [(str(place.hostname), place.port or SENTINEL_PORT) for place in places],
+        sentinel_kwargs=options | own | ({} if own["password"] else {"username": None}),
+    )
+    return sentinels.master_for(unquote(name), **options)
+
+
+def _check_mode(connection: Any) -> None:
+    connection.on_connect()
+    connection.send_command("HELLO")
+    try:
+        reply = connection.read_response()
+    except redis.ResponseError:
+        return  # A proxy may not know the command.
+    about = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+    if refusal := _REFUSED_MODES.get(about.get(b"mode", b"").decode()):
+        connection.disconnect()
+        raise StoreError(refusal)
 
 
 @contextmanager
@@ -35,5 +93,12 @@ def redis_errors() -> Iterator[None]:
         yield
     except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
         raise StoreError("Redis refused the login; check LABELSIEVE_REDIS_PASSWORD") from None
+    except MasterNotFoundError as error:
+        # Its message lists each Sentinel's settings, with the kind of error that it gave.
+        if "AuthenticationError" in str(error):
+            raise StoreError(
+                "Sentinel refused the login; set sentinel_password in LABELSIEVE_REDIS"
+            ) from None
+        raise StoreUnavailableError("Redis: no Sentinel knows a working primary of that name") from None
     except redis.RedisError as error:
         raise StoreUnavailableError(f"Redis: {error}") from None

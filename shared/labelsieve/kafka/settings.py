@@ -1,0 +1,69 @@
+"""The settings that a user may pass to Kafka's clients. The others, such as acks, carry the guarantees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from labelsieve.core.errors import TaskError
+
+REQUEST_TIMEOUT_MS = 10_000
+SESSION_TIMEOUT_MS = 8000
+"""How long a dead replica's partitions wait. Kafka's default minimum is 6000."""
+_NUMBERS = (
+    "request.timeout.ms",
+    "session.timeout.ms",
+    "heartbeat.interval.ms",
+    "max.poll.interval.ms",
+    "metadata.max.age.ms",
+    "connections.max.idle.ms",
+    "retry.backoff.ms",
+    "fetch.max.wait.ms",
+    "fetch.max.bytes",
+    "max.partition.fetch.bytes",
+    "batch.size",
+    "max.message.bytes",
+    "replication.factor",
+    "min.insync.replicas",
+)
+_TEXTS = ("client.id", "client.rack", "compression.type")
+SETTINGS = (*_NUMBERS, *_TEXTS)
+_CODECS = ("gzip", "snappy", "lz4", "zstd", "none")
+_ORDER = (
+    ("heartbeat.interval.ms", "session.timeout.ms"),
+    ("fetch.max.wait.ms", "request.timeout.ms"),
+    ("request.timeout.ms", "connections.max.idle.ms"),
+)
+_DEFAULTS = {
+    "heartbeat.interval.ms": 1,
+    "session.timeout.ms": SESSION_TIMEOUT_MS,
+    "fetch.max.wait.ms": 500,
+    "request.timeout.ms": REQUEST_TIMEOUT_MS,
+    "connections.max.idle.ms": 540_000,
+}
+_LARGEST = 2**31 - 1
+
+
+def checked_settings(given: Mapping[str, str], source: str) -> dict[str, Any]:
+    settings: dict[str, Any] = dict(given)
+    for name, value in given.items():
+        if name not in SETTINGS:
+            raise TaskError(f"{source}: {name!r:.60} cannot be set; choose from {', '.join(SETTINGS)}")
+        if name in _NUMBERS:
+            if not (value.isdecimal() and len(value) <= len(str(_LARGEST)) and 0 < int(value) <= _LARGEST):
+                raise TaskError(f"{source}: {name} should be a whole number from 1 to {_LARGEST:,}")
+            settings[name] = int(value)
+    _check_order(settings, source)
+    if (codec := settings.pop("compression.type", "none")) not in _CODECS:
+        raise TaskError(f"{source}: compression.type: choose from {', '.join(_CODECS)}")
+    return settings if codec == "none" else settings | {"compression.type": codec}
+
+
+def _check_order(settings: dict[str, Any], source: str) -> None:
+    """Joining a group is one request, which may have to wait out a dead member's session."""
+    if (session := settings.get("session.timeout.ms", 0)) > SESSION_TIMEOUT_MS:
+        settings.setdefault("request.timeout.ms", session + REQUEST_TIMEOUT_MS - SESSION_TIMEOUT_MS)
+    known = _DEFAULTS | settings
+    for shorter, longer in _ORDER:
+        if known[shorter] >= known[longer]:
+            raise TaskError(
+                f"{source}: {shorter} ({known[shorter]}) should be less than {longer} ({known[longer]})"
+            )
