@@ -1,21 +1,25 @@
 """Real Kafka, Redis, Prometheus and labelsieve's services as local processes, without Docker."""
 
+from .cluster import KafkaCluster
 from .errors import StackError
 from .kafka import Kafka, KafkaSecurity
 from .ports import free_port
 from .process import Process
 from .prometheus import Prometheus, Sample
 from .redis import Redis
+from .sentinel import SentinelGroup
 from .service import Service
 from .stack import Stack
 
 __all__ = [
     "Kafka",
+    "KafkaCluster",
     "KafkaSecurity",
     "Process",
     "Prometheus",
     "Redis",
     "Sample",
+    "SentinelGroup",
     "Service",
     "Stack",
     "StackError",

@@ -1,4 +1,4 @@
-"""One Apache Kafka broker that is its own KRaft controller."""
+"""An Apache Kafka broker that is also a KRaft controller."""
 
 import base64
 import hashlib
@@ -34,7 +34,6 @@ _LOGGING = (
 
 _ONE_SMALL_NODE = {
     "process.roles": "broker,controller",
-    "node.id": 1,
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
@@ -72,7 +71,8 @@ class Kafka(Process):
 
     `bootstrap` is its plain listener. With `security`, `listeners` also has an address for SSL, SASL_SSL
     and SASL_PLAINTEXT, and `ca_file` verifies the first two. `fast` trades a quick, light start for the
-    throughput that a benchmark needs. `settings` overrule the broker's own.
+    throughput that a benchmark needs. `settings` overrule the broker's own. `relay` is the address of a
+    proxy: clients that come through it, to `listeners["RELAYED"]`, are told to keep using it.
     """
 
     def __init__(
@@ -83,6 +83,7 @@ class Kafka(Process):
         *,
         fast: bool = False,
         settings: Mapping[str, object] | None = None,
+        relay: str | None = None,
     ) -> None:
         super().__init__(folder, "kafka", port)
         self.security = security
@@ -90,12 +91,22 @@ class Kafka(Process):
         self.listeners = {"PLAINTEXT": self.bootstrap}
         if security:
             self.listeners |= {protocol: f"{HOST}:{free_port()}" for protocol in _SECURE_PROTOCOLS}
+        self._advertised = self.listeners | ({"RELAYED": relay} if relay else {})
+        if relay:
+            self.listeners["RELAYED"] = f"{HOST}:{free_port()}"
         self._controller = f"{HOST}:{free_port()}"
+        self.node_id, self._quorum, self._cluster_id = 1, [self], _new_cluster_id()
         self._certificates = Certificates(self.folder / "kafka-tls")
         self.ca_file = self._certificates.ca_file
         self._data = self.folder / "kafka-data"
         self._overrides = settings or {}
         self._jvm = _FAST_JVM if fast else _LIGHT_JVM
+
+    def join(self, first: "Kafka") -> None:
+        """Before either has started, become a member of that broker's cluster."""
+        self._quorum, self._cluster_id = first._quorum, first._cluster_id
+        self._quorum.append(self)
+        self.node_id = len(self._quorum)
 
     def _prepare(self) -> Sequence[str | Path]:
         java = find_program("java")
@@ -103,7 +114,7 @@ class Kafka(Process):
         settings = self._settings()
         if self.security:
             self._certificates.create()
-            settings |= _secure_settings(self.security, self._certificates)
+            settings = _secure_settings(self.security, self._certificates) | settings
         config = self.folder / "kafka.properties"
         # A properties file reads JSON's escapes.
         write_private(
@@ -113,7 +124,7 @@ class Kafka(Process):
             run_program(
                 "java",
                 *(*_LIGHT_JVM, *_LOGGING, *classpath, "kafka.tools.StorageTool", "format"),
-                *("--config", config, f"--cluster-id={_new_cluster_id()}"),
+                *("--config", config, f"--cluster-id={self._cluster_id}"),
                 *(_scram_options(self.security) if self.security else ()),
                 purpose="format Kafka's folder",
             )
@@ -123,17 +134,24 @@ class Kafka(Process):
         return self._has_logged("Kafka Server started")
 
     def _settings(self) -> dict[str, object]:
-        advertised = ",".join(f"{protocol}://{address}" for protocol, address in self.listeners.items())
-        protocols = ",".join(f"{protocol}:{protocol}" for protocol in self.listeners)
+        listeners = self.listeners | {"CONTROLLER": self._controller}
+        protocols = (f"{name}:{name if name in _SECURE_PROTOCOLS else 'PLAINTEXT'}" for name in listeners)
         return {
             **_ONE_SMALL_NODE,
             **self._overrides,
             "log.dirs": self._data,
-            "controller.quorum.voters": f"1@{self._controller}",
-            "listeners": f"{advertised},CONTROLLER://{self._controller}",
-            "advertised.listeners": advertised,
-            "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
+            "controller.quorum.voters": ",".join(
+                f"{node.node_id}@{node._controller}" for node in self._quorum
+            ),
+            "node.id": self.node_id,
+            "listeners": _listed(listeners),
+            "advertised.listeners": _listed(self._advertised),
+            "listener.security.protocol.map": ",".join(protocols),
         }
+
+
+def _listed(listeners: Mapping[str, str]) -> str:
+    return ",".join(f"{name}://{address}" for name, address in listeners.items())
 
 
 def _new_cluster_id() -> str:

@@ -20,9 +20,10 @@ _TAIL_LINES = 30
 def find_program(name: str) -> str:
     path = shutil.which(name)
     if path is None:
-        raise StackError(
-            f"{name} is not on the PATH. Install {_TO_INSTALL[name]}, or run deploy/install-servers.sh."
+        how = (
+            f" Install {_TO_INSTALL[name]}, or run deploy/install-servers.sh." if name in _TO_INSTALL else ""
         )
+        raise StackError(f"{name} is not on the PATH.{how}")
     return path
 
 

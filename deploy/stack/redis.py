@@ -1,7 +1,7 @@
 """A Redis server that loses no acknowledged write."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,15 +12,27 @@ from .secrets import Certificates, write_private
 
 
 class Redis(Process):
-    """Redis on loopback. `url` carries the password and, with `tls`, the path of `ca_file`."""
+    """Redis on loopback. `url` carries the password and, with `tls`, the path of `ca_file`.
+
+    `settings` overrule the server's own, and `program` may be Valkey's.
+    """
 
     def __init__(
-        self, folder: Path, port: int | None = None, password: str | None = None, tls: bool = False
+        self,
+        folder: Path,
+        port: int | None = None,
+        password: str | None = None,
+        tls: bool = False,
+        *,
+        program: str = "redis-server",
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(folder, "redis", port)
         self.data_folder = self.folder / "redis-data"
         self._password = password
         self._tls = tls
+        self._program = program
+        self.settings = dict(settings or {})
         self._certificates = Certificates(self.folder / "redis-tls")
         self.ca_file = self._certificates.ca_file
 
@@ -39,7 +51,7 @@ class Redis(Process):
         self.start()
 
     def _prepare(self) -> Sequence[str | Path]:
-        server = find_program("redis-server")
+        server = find_program(self._program)
         self.data_folder.mkdir(exist_ok=True)
         settings: dict[str, object] = {
             "bind": HOST,
@@ -62,11 +74,17 @@ class Redis(Process):
                 "tls-auth-clients": "no",
             }
         config = self.folder / "redis.conf"
-        write_private(config, "".join(f"{key} {_quoted(str(value))}\n" for key, value in settings.items()))
+        write_private(config, config_text(settings | self.settings))
         return [server, config]
 
     def _is_ready(self) -> bool:
         return self._has_logged("Ready to accept connections")
+
+
+def config_text(settings: Mapping[str, object]) -> str:
+    """A tuple is a setting of several words."""
+    words = {key: value if isinstance(value, tuple) else (value,) for key, value in settings.items()}
+    return "".join(f"{key} {' '.join(_quoted(str(word)) for word in words[key])}\n" for key in words)
 
 
 def _quoted(value: str) -> str:

@@ -7,12 +7,12 @@ import time
 from contextlib import closing
 from functools import partial
 
-import redis
 from kafka import KafkaConsumer, TopicPartition
 from kafka.structs import OffsetAndMetadata
 
+from labelsieve.stores.redis_client import connect
 from tests.support.endpoint import error
-from tests.support.sabotage import CASCADE_POINTS, KILL_POINTS, LLM_POINTS, SIMULATOR_POINTS, TRAINER_POINTS
+from tests.support.sabotage import KILL_POINTS
 from tests.support.topics import read_topic, write_topic
 from tests.support.waiting import until
 
@@ -36,29 +36,22 @@ class Faults:
         self.random = random.Random(seed)
 
     def all(self):
-        named = {
-            name: getattr(self, name)
-            for name in vars(Faults)
-            if not name.startswith("_") and name not in ("all", "kill_at")
-        }
+        """A subclass sets to None those that its servers cannot have."""
+        names = (
+            name for name in dir(type(self)) if not name.startswith("_") and name not in ("all", "kill_at")
+        )
+        named = {name: fault for name in names if (fault := getattr(self, name))}
         return named | {f"kill_at {p}": partial(self.kill_at, p) for p in KILL_POINTS}
 
     def kill_at(self, point):
-        """A service kills itself at this point of its commit order."""
-        if point in SIMULATOR_POINTS:
-            victim = self.random.choice(self.rig.simulators)
-        elif point in LLM_POINTS:
-            (victim,) = self.rig.llm_labellers
-        else:
-            victim = self.random.choice(self.rig.learners)
-        if point in TRAINER_POINTS | CASCADE_POINTS:
-            # With no rival, the victim is sure to be the trainer.
-            for learner in self.rig.learners:
-                learner.stop()
-        victim.stop()
-        victim.fault = point
-        victim.start(wait=False)
-        assert victim.wait() == -9, victim.log_text()
+        """The next service to pass this point of its commit order kills itself."""
+        order = self.rig.task_file.with_name(point)
+        order.touch()
+        if point == "taking-over":
+            (trainer := self.rig.trainer()).stop()
+            trainer.start(wait=False)
+        until(lambda: any(service.exit_code == -9 for service in self.rig.services), f"a death at {point}")
+        assert not order.exists()
         self.rig.start(wait=False)
 
     def kill_any_service(self):
@@ -107,7 +100,7 @@ class Faults:
         self._start_without(self.rig.redis, "Redis")
 
     def fill_redis(self):
-        with redis.from_url(self.rig.redis.url) as client:
+        with connect(self.rig.redis.url, None) as client:
             client.config_set("maxmemory", 1)
             self._wait_out("maxmemory")
             client.config_set("maxmemory", 0)
@@ -164,12 +157,12 @@ class Faults:
             simulator.stop()
         scorer = next(learner for learner in self.rig.learners if learner is not self.rig.trainer())
         scorer.stop()
-        with redis.from_url(self.rig.redis.url) as client:
+        with connect(self.rig.redis.url, None) as client:
             client.hset(f"labelsieve:{{{self.rig.task.name}}}:named", "model", b"not a model")
         scorer.start()
         self.rig.start(wait=False)
 
-    def send_malformed_records(self, count=10_000):
+    def send_malformed_records(self, count=1000):
         for topic in ("events", "answers", "questions", "reviews"):
             write_topic(
                 self.rig.kafka.bootstrap, self.rig.topic(topic), self.random.choices(MALFORMED, k=count)

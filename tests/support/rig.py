@@ -17,6 +17,7 @@ from labelsieve.core.errors import StoreError
 from labelsieve.reporting.status import read_status
 from labelsieve.stores.redis import RedisStore
 from tests.support.endpoint import Endpoint
+from tests.support.texts import WORDS
 from tests.support.topics import read_values
 from tests.support.waiting import until
 
@@ -24,6 +25,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # The paper's learner stores its rows, so the checker can see each answer in the model itself.
 TRANSPARENT_LEARNER = 'name = "paper"\nstrategy = "trust"'
+DEFAULT_LEARNER = ""
+VOCABULARY = {label: words.split() for label, words in zip("abc", WORDS.values(), strict=False)}
 
 TASK = """
 name = "{name}"
@@ -34,14 +37,14 @@ classes = ["a", "b", "c"]
 
 [budget.labeller]
 total = {labels}
-share = 0.05
-rate = "40/10s"
+share = {share}
+rate = "{pace}"
 open = 10
 expiry = "3s"
 
 [budget.expert]
-total = {labels}
-share = 0.01
+total = {reviews}
+share = {expert_share:g}
 open = 5
 expiry = "3s"
 
@@ -59,7 +62,7 @@ CASCADE = """
 url = "{url}"
 model = "stand-in"
 total = {labels}
-rate = "60/10s"
+rate = "{pace}"
 
 [routing]
 defer = "llm"
@@ -74,13 +77,29 @@ class Saboteur(Service):
 
     def _prepare(self):
         command, fault, self.fault = super()._prepare(), self.fault, None
-        return [sys.executable, "-m", "tests.support.sabotage", fault, *command[3:]] if fault else command
+        return [sys.executable, "-m", "tests.support.sabotage", fault or "when-told", *command[3:]]
 
     def problems(self):
         """What /health says is wrong."""
         with suppress(OSError, HTTPException):
             return str(http_get(self.port, "/health")[1])
         return ""
+
+
+def write_texts(path, count):
+    """Each has two words of its class, and five of any."""
+    rng = np.random.default_rng(0)
+    every = [word for words in VOCABULARY.values() for word in words]
+    with path.open("w") as file:
+        for label in rng.choice(list(VOCABULARY), count).tolist():
+            words = [*rng.choice(VOCABULARY[label], 2), *rng.choice(every, 5)]
+            print(json.dumps({"text": " ".join(rng.permutation(words)), "label": label}), file=file)
+
+
+def likeliest(event):
+    if "text" in event:
+        return max(VOCABULARY, key=lambda label: sum(map(event["text"].count, VOCABULARY[label])))
+    return "abc"[np.argmax(event["x"][:3])]
 
 
 def write_events(path, count):
@@ -105,18 +124,28 @@ class Rig:
         events=10_000,
         learner=TRANSPARENT_LEARNER,
         cascade=False,
+        text=False,
+        pace="40/10s",
+        share=0.05,
+        reviews=None,
+        env=None,
     ):
+        """`pace` and `share` limit the labellers, and `reviews` the expert. `env` is for the services."""
+        self.env = {"LABELSIEVE_KAFKA": kafka.bootstrap, "LABELSIEVE_REDIS": redis.url, **(env or {})}
         self.kafka, self.redis = kafka, redis
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        write_events(folder / "events.jsonl", events)
+        (write_texts if text else write_events)(folder / "events.jsonl", events)
         self.task_file = folder / "task.toml"
         name = f"rig-{uuid.uuid4().hex[:8]}"
-        text = TASK.format(name=name, labels=labels, rate=rate, learner=learner)
-        self.endpoint = Endpoint(lambda event: "abc"[np.argmax(event["x"][:3])]) if cascade else None
+        budgets = {"labels": labels, "reviews": reviews or labels, "pace": pace}
+        budgets |= {"share": share, "expert_share": share / 5}
+        tables = TASK.format(name=name, rate=rate, learner=learner, **budgets)
+        tables += '[input]\ntext = ["text"]\n' * text
+        self.endpoint = Endpoint(likeliest) if cascade else None
         if self.endpoint:
-            text += CASCADE.format(url=self.endpoint.url, labels=labels)
-        self.task_file.write_text(text)
+            tables += CASCADE.format(url=self.endpoint.url, **budgets)
+        self.task_file.write_text(tables)
         self.task = Task.load(self.task_file)
         self.store = RedisStore(redis.url, name)
         self.learners = [self.service("learner", f"learner-{number}") for number in (1, 2)]
@@ -129,11 +158,7 @@ class Rig:
         self._stopped = threading.Event()
 
     def service(self, kind, name=None):
-        env = {
-            "LABELSIEVE_KAFKA": self.kafka.bootstrap,
-            "LABELSIEVE_REDIS": self.redis.url,
-            "PYTHONPATH": str(ROOT),
-        }
+        env = self.env | {"PYTHONPATH": str(ROOT)}
         return Saboteur(self.folder, name or kind, ["serve", kind, "--task", self.task_file], env)
 
     def __enter__(self):
@@ -204,6 +229,6 @@ class Rig:
         return max((learner for learner in self.learners if learner.running), key=took_over)
 
     def _watch_versions(self):
-        while not self._stopped.wait(0.25):
+        while not self._stopped.wait(0.5):
             if (status := self.status()) and status.report and status.report.model_version:
                 self.versions.add((status.report.at, status.report.model_version))

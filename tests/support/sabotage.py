@@ -1,12 +1,15 @@
 """Runs labelsieve with one fault built in: python -m tests.support.sabotage FAULT serve ...
 
 A fault is a point of a commit order at which the process kills itself, or a safeguard that is taken out.
+The fault `when-told` kills it at a point once the file POINT is in the task's folder, and removes that file.
 """
 
 import inspect
 import os
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 
 TRAINING = "labelsieve_services.learner.training:TrainerAgent"
@@ -76,18 +79,32 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def die_after(owner, name, counts):
+def die_after(owner, name, counts, agreed=always):
     original = getattr(resolve_name(owner), name)
 
     def call(*arguments, **options):
         fatal, result = counts(*arguments), original(*arguments, **options)
-        return die() if fatal else result
+        return die() if fatal and agreed() else result
 
     async def await_call(*arguments, **options):
         fatal, result = counts(*arguments), await original(*arguments, **options)
-        return die() if fatal else result
+        return die() if fatal and agreed() else result
 
     setattr(resolve_name(owner), name, await_call if inspect.iscoroutinefunction(original) else call)
+
+
+def die_when_told():
+    *_, service, _, task_file = sys.argv
+    points = {"learner": SCORER_POINTS | TRAINER_POINTS | CASCADE_POINTS, "llm-labeller": LLM_POINTS}
+    for point, place in points.get(service, SIMULATOR_POINTS if service.endswith("-sim") else {}).items():
+
+        def told(order=Path(task_file).with_name(point)):  # noqa: B008
+            # Of several replicas, only one can remove it.
+            with suppress(FileNotFoundError):
+                order.unlink()
+                return True
+
+        die_after(*place, told)
 
 
 def commit_before_predicting():
@@ -131,5 +148,8 @@ if __name__ == "__main__":
     from labelsieve_services.cli import main
 
     for fault in sys.argv[1].split(","):
-        die_after(*KILL_POINTS[fault]) if fault in KILL_POINTS else WITHOUT_SAFEGUARD[fault]()
+        if fault in KILL_POINTS:
+            die_after(*KILL_POINTS[fault])
+        else:
+            (WITHOUT_SAFEGUARD | {"when-told": die_when_told})[fault]()
     main(sys.argv[2:])
