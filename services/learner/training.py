@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from aiokafka import ConsumerRecord, TopicPartition
@@ -12,9 +13,10 @@ from aiokafka import ConsumerRecord, TopicPartition
 from labelsieve.core.errors import FencedError, InputError, ModelError, StoreUnavailableError
 from labelsieve.core.messages import Question
 from labelsieve.inputs.labelled import Labelled
+from labelsieve.kafka.changelog import Changelog, Comparison
 from labelsieve.kafka.environment import open_store
 from labelsieve.kafka.host import Host
-from labelsieve.kafka.maintenance import AMENDED, ANSWERS_READ
+from labelsieve.kafka.maintenance import AMENDED
 from labelsieve.kafka.reader import Reader, Records
 from labelsieve.kafka.records import read_question, rejection_message
 from labelsieve.kafka.scan import scanner
@@ -24,10 +26,11 @@ from labelsieve.loop.trainer import Trainer
 from labelsieve.reporting.ownership import check_owner
 from labelsieve.stores import migrations
 from labelsieve.stores.models import load_model
+from labelsieve.stores.redis import RedisStore
 
-from .amendments import CHANGES_READ, read_amendment, take_amendment
+from .amendments import read_amendment, take_amendment
 from .replies import read_replies
-from .transport import KafkaTransport
+from .transport import ANSWERS_READ, CHANGES_READ, KafkaTransport
 
 Result = TypeVar("Result")
 
@@ -72,6 +75,8 @@ class TrainerAgent:
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _turn(self, transport: KafkaTransport, records: Records) -> None:
+        if self._host.topics.made_anew.is_set():
+            await self._run(transport.changelog.join, await self._compare(transport.store))
         if await self._run(transport.store.collect, AMENDED):
             await self._take_amendments(transport)
         await self._deliver(records.get(self._answers, []), transport, cycle.turn)
@@ -101,24 +106,23 @@ class TrainerAgent:
         if (committed := await self.reader.confirm(self._answers)) is None:
             return
         self._host.health.expect("trainer")
-        transport = await self._run(self._rebuild)
-        stored = transport.trainer.ledger.length
-        # Nothing is asked until the store has all that the topics have.
+        # 1. Fence the other trainers, and migrate.
+        store = await self._run(self._fence)
+        stored = await self._run(store.length)
+        # 2. Give the store and the changelog each what only the other has.
+        changelog = Changelog(store, partial(self._writer.send_from_thread, self._host.topics.ledger))
+        await self._restore_ledger(store, changelog)
+        transport = await self._run(self._rebuild, store, changelog)
+        # 3. Nothing is asked until the ledger has all that the other topics have.
         transport.already_sent, scanned = await self._restore_questions(transport)
+        await self._take_amendments(transport)
         async with scanner(self._answers.topic, self._host.health) as answers:
             first, end = (await answers.bounds())[0]
-            read = await self._run(transport.store.number, ANSWERS_READ)
+            read = await self._run(transport.cursor, ANSWERS_READ)
             # A restored store is behind the group. A topic that was made anew is behind the store.
-            read = max(first, min(read, committed, end))
-
-            async def take_answers(stop: int) -> None:
-                nonlocal read
-                async for page in answers.pages(0, read, min(stop, end)):
-                    await self._deliver(page, transport, cycle.take_answers, committed)
-                read = max(read, min(stop, end))
-
-            await self._take_amendments(transport, take_answers)
-            await take_answers(end)
+            async for page in answers.pages(0, max(first, min(read, committed, end)), end):
+                await self._deliver(page, transport, cycle.take_answers, committed)
+        scanned[ANSWERS_READ] = end
         await self._run(cycle.turn, transport.trainer, transport)
         await self._run(transport.advance, scanned)
         self.reader.skip_to(self._answers, end)
@@ -128,12 +132,24 @@ class TrainerAgent:
             "took over as trainer: %d ledger entries were in Redis, and %d more on the topics", stored, added
         )
 
-    async def _take_amendments(
-        self, transport: KafkaTransport, take_answers: Callable[[int], Awaitable[None]] | None = None
-    ) -> None:
+    async def _restore_ledger(self, store: RedisStore, changelog: Changelog) -> None:
+        found = await self._compare(store)
+        await self._run(changelog.restore, found)
+        await self._run(changelog.join, found)
+
+    async def _compare(self, store: RedisStore) -> Comparison:
+        self._host.topics.made_anew.clear()
+        found = await self._run(Comparison, store)
+        async with scanner(self._host.topics.ledger, self._host.health) as records:
+            async for page in records.pages(0, *(await records.bounds())[0]):
+                await self._run(found.take, page)
+                self._host.health.moving("trainer")
+        return found
+
+    async def _take_amendments(self, transport: KafkaTransport) -> None:
         async with scanner(self._host.topics.changes, self._host.health) as changes:
             first, end = (await changes.bounds())[0]
-            read = await self._run(transport.store.number, CHANGES_READ)
+            read = await self._run(transport.cursor, CHANGES_READ)
             async for page in changes.pages(0, max(first, read) if read <= end else first, end):
                 for record in page:
                     try:
@@ -143,15 +159,16 @@ class TrainerAgent:
                         await self._writer.send(self._host.topics.rejected, [rejection])
                         await self._run(transport.advance, {CHANGES_READ: record.offset + 1})
                         continue
-                    if take_answers:
-                        await take_answers(amendment.after)
                     await self._run(take_amendment, transport, amendment, record.offset)
                     self._host.health.moving("trainer")
 
-    def _rebuild(self) -> KafkaTransport:
+    def _fence(self) -> RedisStore:
         store = open_store(self._host.task)
         check_owner(self._host.task, store, self._examples.labels if self._examples else ())
         migrations.take_over(store)
+        return store
+
+    def _rebuild(self, store: RedisStore, changelog: Changelog) -> KafkaTransport:
         # Starting from the clock keeps versions rising even if Redis has lost the last one.
         trainer = Trainer(self._host.task, store, self._held_out, version_floor=int(store.now() * 1000))
         try:
@@ -160,7 +177,7 @@ class TrainerAgent:
             trainer.refit_in_background()
         if self._examples:
             trainer.add_examples(self._examples)
-        return KafkaTransport(trainer, store, self._writer.send_from_thread)
+        return KafkaTransport(trainer, store, self._writer.send_from_thread, changelog)
 
     async def _restore_questions(self, transport: KafkaTransport) -> tuple[set[str], dict[str, int]]:
         """Returns the ids of the questions sent since the last takeover, and the cursors that pass them."""

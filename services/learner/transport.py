@@ -4,8 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from aiokafka import ConsumerRecord
+from msgspec import structs
 
+from labelsieve.core.errors import FencedError
 from labelsieve.core.messages import ROLES, Answer, Change, Entry, Example, Outcome, Question, SetAside
+from labelsieve.kafka.changelog import Changelog
 from labelsieve.kafka.records import label_message, question_message, rejection_message
 from labelsieve.kafka.topics import Topics
 from labelsieve.kafka.writer import Message
@@ -21,13 +24,14 @@ from labelsieve.stores.redis import RedisStore
 from .deferring import SharedDecisions
 from .inbox import SHORTLISTS, UNREADABLE_MODEL, unpack_shortlist
 
-SENT = "sent_through"
+SENT, ANSWERS_READ, CHANGES_READ = "sent_through", "answers_read", "changes_read"
 Write = Callable[[str, Sequence[Message]], object]
 """Returns once Kafka has acknowledged the messages."""
 
 
 class KafkaTransport:
-    def __init__(self, trainer: Trainer, store: RedisStore, write: Write) -> None:
+    def __init__(self, trainer: Trainer, store: RedisStore, write: Write, changelog: Changelog) -> None:
+        self.changelog = changelog
         self.trainer = trainer
         self.store = store
         self.arrived: list[tuple[ConsumerRecord, Answer | Outcome]] = []
@@ -39,6 +43,8 @@ class KafkaTransport:
         cascade = trainer.caller.cascade if trainer.caller else None
         self._decisions = SharedDecisions(store, cascade) if cascade else None
         self._sent_through = store.number(SENT)
+        self._sent_before = changelog.cursors.sent_until, trainer.ledger.length
+        """Up to which time the first so many entries were sent. Their topics may have dropped them since."""
         self._emitted: dict[str, str] = {}
         self._revised: list[str] = []
         self._publishing = Pacer(0.1, share=0.3)
@@ -82,10 +88,20 @@ class KafkaTransport:
         self._asking.stop()
         if self._decisions:
             self._decisions.publish(self.trainer.events_seen())
-        while self._sent_through < self.trainer.ledger.length or self._revised:
-            page = self.store.read(self._sent_through)
+        # A question goes out only once its charge would outlast Redis.
+        self.changelog.follow(length := self.trainer.ledger.length)
+        sent_until, (sent_before, restored) = self.changelog.cursors.sent_until, self._sent_before
+        while self._sent_through < length or self._revised:
+            page = self.store.read(self._sent_through)[: length - self._sent_through]
+            if not page and self._sent_through < length:
+                raise FencedError("the ledger has gone back in time")
+            asked = {n: e for n, e in enumerate(page, self._sent_through + 1) if isinstance(e, Question)}
+            sent_until = max([sent_until, *(question.asked_at for question in asked.values())])
             due = [
-                entry for entry in page if isinstance(entry, Question) and entry.id not in self.already_sent
+                question
+                for number, question in asked.items()
+                if question.id not in self.already_sent
+                and (number > restored or question.asked_at > sent_before)
             ]
             for role in ROLES:
                 for_people = [question_message(q) for q in due if q.role == role and not q.to]
@@ -100,6 +116,7 @@ class KafkaTransport:
             self._sent_through, self._revised = self._sent_through + len(page), []
             self.advance({SENT: self._sent_through})
         self.already_sent = ()
+        self.changelog.cursors = structs.replace(self.changelog.cursors, sent_until=sent_until)
 
     def report(self) -> None:
         self._measuring.run(self._publisher.measure)
@@ -109,6 +126,12 @@ class KafkaTransport:
 
     def advance(self, cursors: Mapping[str, int]) -> None:
         self.store.put({name: b"%d" % value for name, value in cursors.items()})
+        read = {name: cursors[name] for name in (ANSWERS_READ, CHANGES_READ) if name in cursors}
+        self.changelog.cursors = structs.replace(self.changelog.cursors, **read)
+
+    def cursor(self, name: str) -> int:
+        """How much of the answers or of the changes the ledger holds."""
+        return max(self.store.number(name), int(getattr(self.changelog.cursors, name)))
 
     def _send_labels(self, keys: Collection[str]) -> None:
         if keys:

@@ -32,6 +32,7 @@ from tests.support.desk import labelsieve, post
 from tests.support.topics import read_values, write_odd_batch, write_topic
 from tests.support.waiting import until
 
+WEEK, FOUR_WEEKS = "604800000", "2419200000"
 LARGE = {"max.message.bytes": "8000000"}
 
 
@@ -225,17 +226,23 @@ def test_new_partitions_and_a_new_topic_are_read_and_counted(task):
 
 def test_topics_that_were_there_are_made_to_keep_paid_work(task):
     task.create("answers", **{"cleanup.policy": "compact"})
-    task.create("questions")
+    task.create("questions", **{"retention.ms": "-1"})
+    task.create("reviews", **{"retention.ms": "1000000"})
+    task.create("ledger")
     run("serve", "topics", "--task", task.file, env=task.env)
-    resources = [ConfigResource("topic", f"{task.name}.{topic}") for topic in ("answers", "questions")]
+    resources = [
+        ConfigResource("topic", f"{task.name}.{topic}")
+        for topic in ("answers", "questions", "reviews", "ledger")
+    ]
 
     def settings():
-        topics = task.admin.describe_configs(resources, config_filter="all")["topic"].values()
+        topics = task.admin.describe_configs(resources, config_filter="all")["topic"]
         keys = ("retention.ms", "cleanup.policy", "max.message.bytes")
-        return [[configs[key]["value"] for key in keys] for configs in topics]
+        return [[topics[resource.name][key]["value"] for key in keys] for resource in resources]
 
     # The broker learns of a change a moment after its controller has accepted it.
-    until(lambda: settings() == [["-1", "delete", "4000000"]] * 2, "the settings", 10)
+    kept = [(WEEK, "delete"), ("-1", "delete"), (FOUR_WEEKS, "delete"), (WEEK, "compact")]
+    until(lambda: settings() == [[*found, "4000000"] for found in kept], "the settings", 10)
 
 
 def test_another_task_of_the_same_name_is_refused_and_a_change_is_not(task):
@@ -298,17 +305,17 @@ def test_what_an_acl_denies_stops_the_service_with_the_cause(tmp_path, guarded, 
         task.send_events(0, 5)
         until(lambda: task.read("questions"), "questions")
     task.admin.alter_configs([ConfigResource("topic", f"{task.name}.answers", {"retention.ms": "1000000"})])
-    assert f"{task.name}.answers needs retention.ms=-1" in refusal()
+    assert f"{task.name}.answers needs retention.ms={FOUR_WEEKS}" in refusal()
 
 
 def test_a_deleted_topic_never_comes_back_with_the_brokers_defaults(tmp_path, guarded, redis_server):
     def exists(topic):
         return f"{task.name}.{topic}" in guarded.admin.list_topics()
 
-    def retention(topic):
+    def size(topic):
         resource = ConfigResource("topic", f"{task.name}.{topic}")
         configs = guarded.admin.describe_configs([resource], config_filter="all")["topic"][resource.name]
-        return configs["retention.ms"]["value"]
+        return configs["max.message.bytes"]["value"]
 
     task = Deployment(tmp_path, guarded.kafka, redis_server, guarded.admin)
     task.create("other")
@@ -316,7 +323,7 @@ def test_a_deleted_topic_never_comes_back_with_the_brokers_defaults(tmp_path, gu
         guarded.admin.delete_topics([f"{task.name}.questions"])
         task.write("other", [{"x": n} for n in range(5)])
         until(lambda: exists("questions") and task.read("questions"), "questions")
-        assert retention("questions") == "-1"
+        assert size("questions") == "4000000"
         answer = {"question": task.read("questions")[0]["id"], "labeller": "one", "label": "low"}
 
         guarded.admin.delete_topics([f"{task.name}.answers", f"{task.name}.other"])
@@ -324,5 +331,5 @@ def test_a_deleted_topic_never_comes_back_with_the_brokers_defaults(tmp_path, gu
         assert not exists("other")
         task.write("answers", [answer])  # A script's producer makes it, as the broker likes.
         task.create("other")
-        until(lambda: retention("answers") == "-1", "answers that are kept")
+        until(lambda: size("answers") == "4000000", "the settings to be mended")
         task.wait_for(labeller_answers=1)

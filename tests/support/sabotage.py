@@ -125,6 +125,7 @@ def skip_recovery():
         return set(), {"scanned:nothing": 0}
 
     resolve_name(TRAINING)._restore_questions = restore_nothing
+    resolve_name("labelsieve.kafka.changelog:Changelog").restore = lambda self, found: 0
 
 
 def move_cursor_before_sending():

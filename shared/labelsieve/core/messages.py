@@ -15,7 +15,7 @@ Role = Literal["labeller", "expert"]
 ROLES: tuple[Role, ...] = ("labeller", "expert")
 Purpose = Literal["label", "review", "audit", "call"]
 TrustedSource = Literal["outcome", "expert", "example"]
-Action = Literal["exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin"]
+Action = Literal["exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase"]
 MAX_NAME = 200
 Name = Annotated[str, Meta(max_length=MAX_NAME, pattern=r"\S")]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -243,11 +243,13 @@ class Change(Struct, frozen=True, omit_defaults=True, tag="change"):
     """The labeller or the class."""
     into: Annotated[tuple[Name, ...], Meta(max_length=MAX_CLASSES)] = ()
     version: int | None = None
+    entry: Count = 0
+    """The last ledger entry that the pinned model had learned."""
 
     def __post_init__(self) -> None:
         if self.action in ("rename", "merge") and len(self.into) != 1:
             raise ValueError("`into` should name one class")
-        if self.action not in ("add", "pin", "unpin") and not self.name.strip():
+        if self.action not in ("add", "pin", "unpin", "erase") and not self.name.strip():
             raise ValueError("`name` is missing")
 
     @property
@@ -255,8 +257,44 @@ class Change(Struct, frozen=True, omit_defaults=True, tag="change"):
         return "task"
 
 
-Entry = Example | Question | Answer | JoinedAudit | SetAside | Change
+class Charge(Struct, frozen=True, array_like=True):
+    """What a question took from a budget."""
+
+    purpose: Purpose
+    asked_at: float
+    to: str
+    audit: bool
+
+
+class Erased(Struct, frozen=True, omit_defaults=True, tag="erased"):
+    """All that is left of an event: its key, and what it cost."""
+
+    key: str
+    charges: tuple[Charge, ...] = ()
+    counts: dict[str, int] = {}
+    """Its part of the store's counters."""
+    events_seen: Count = 0
+
+    @property
+    def id(self) -> str:
+        return "erased"
+
+
+class Blank(Struct, frozen=True, tag="blank"):
+    """Stands in the place of an erased entry, so that the others keep their numbers."""
+
+    id: str
+    key: str
+
+
+Entry = Example | Question | Answer | JoinedAudit | SetAside | Change | Erased | Blank
 """One line of the ledger."""
+
+
+def identity(entry: Entry) -> str:
+    """No two entries of a ledger share it."""
+    name = (entry.question, entry.labeller, entry.id) if isinstance(entry, Answer) else entry.id
+    return f"{entry.key}/{entry.__struct_config__.tag}/{fingerprint(name)}"
 
 
 class Amendment(Struct, frozen=True, omit_defaults=True):
@@ -267,8 +305,6 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
     labels: tuple[Example, ...] = ()
     keep_model: bool = False
     """Keep the model from before it, to go back to."""
-    after: Count = 0
-    """How much of the answers topic came before it, so that a restore keeps their order."""
 
 
 class Label(Struct, frozen=True):

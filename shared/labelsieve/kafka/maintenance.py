@@ -8,7 +8,6 @@ from functools import partial
 import msgspec
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
-from msgspec import structs
 
 from labelsieve.core.errors import StoreError
 from labelsieve.core.messages import Amendment
@@ -21,7 +20,6 @@ from labelsieve.reporting.ownership import check_owner
 from labelsieve.stores.redis import RedisStore
 from labelsieve.task import Task
 
-ANSWERS_READ = "answers_read"
 AMENDED = "amended"
 """The inbox that tells the trainer to read the topic, and the ids of the latest amendments that it took."""
 IDS_KEPT = 1000
@@ -81,7 +79,7 @@ def _write(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> No
             KafkaProducer(**kafka_options(), **limits, max_request_size=MAX_MESSAGE_BYTES)
         ) as producer:
             for amendment in amendments:
-                value = msgspec.json.encode(structs.replace(amendment, after=store.number(ANSWERS_READ)))
+                value = msgspec.json.encode(amendment)
                 producer.send(topic, value, partition=0).get(timeout=3 * TIMEOUT_MS / 1000)
                 store.post(AMENDED, b"")
     except (KafkaError, OSError) as error:

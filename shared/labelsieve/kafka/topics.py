@@ -17,7 +17,17 @@ from labelsieve.task import Task
 MAX_MESSAGE_BYTES = 4_000_000
 WATCH_EVERY_SECONDS = 5.0
 _SIZE = "max.message.bytes"
-_KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+DAY_MS = 86_400_000
+LEAST_RETENTION_MS = 7 * DAY_MS
+"""An answer is safe in Kafka for this long while no learner runs. It is also Kafka's default."""
+EXPIRING = {
+    "cleanup.policy": "delete",
+    # With the day that a segment stays open, an erased event's copies are gone within a month.
+    "retention.ms": str(28 * DAY_MS),
+    "retention.bytes": "-1",
+    "segment.ms": str(DAY_MS),
+}
+COMPACTED = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(DAY_MS)}
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +42,13 @@ class Topics:
         self.answers = f"{task.name}.answers"
         self.changes = f"{task.name}.changes"
         self.labels = f"{task.name}.labels"
+        self.ledger = f"{task.name}.ledger"
+        self.backlog = f"{task.name}.backlog"
         self.calls = f"{task.name}.calls"
         self.has_calls = bool(task.labellers)
         """Only a task that names a language model, or once did, has that topic."""
+        self.made_anew = threading.Event()
+        """Set when a topic has been replaced by an empty one."""
 
     @property
     def asked(self) -> list[str]:
@@ -57,13 +71,12 @@ def ensure_topics(task: Task, health: Health) -> Topics:
 
 
 def ensure_backlog(task: Task) -> str:
-    """It is kept for ever, as it also says which events are done. Few tasks need it, so it is made late."""
-    name = f"{task.name}.backlog"
+    """Few tasks need it, so it is made late."""
+    name = Topics(task).backlog
     with admin_client() as admin:
         if name not in admin.list_topics():
             create_topics(
-                admin,
-                {name: {"num_partitions": 1, "configs": {**_KEEP_FOR_EVER, _SIZE: str(MAX_MESSAGE_BYTES)}}},
+                admin, {name: {"num_partitions": 1, "configs": {**EXPIRING, _SIZE: str(MAX_MESSAGE_BYTES)}}}
             )
     return name
 
@@ -72,6 +85,7 @@ def watch_topics(task: Task, topics: Topics, health: Health) -> None:
     """From a thread, create again each topic that is deleted, and check each that is made anew."""
     # Not the events' topic: whoever deletes that may be about to make it differently.
     names = [topics.predictions, topics.rejected, *topics.asked, topics.answers, topics.labels]
+    names += [topics.changes, topics.ledger]
 
     def watch() -> None:
         topic_ids = TopicIds()
@@ -89,7 +103,9 @@ def watch_topics(task: Task, topics: Topics, health: Health) -> None:
                     health.waiting("topics", str(error))
                 else:
                     health.done("topics")
-                    checked = found
+                    if None not in found:
+                        topics.made_anew.set()
+                        checked = found
 
     threading.Thread(target=watch, name="watching topics", daemon=True).start()
 
@@ -112,10 +128,11 @@ def _ensure(admin: Any, task: Task) -> Topics:
         topics.events: (width, {}),
         topics.predictions: (width, {}),
         topics.rejected: (1, {}),
-        **dict.fromkeys(topics.asked, (1, _KEEP_FOR_EVER)),
-        topics.answers: (1, _KEEP_FOR_EVER),
-        topics.changes: (1, _KEEP_FOR_EVER),
-        topics.labels: (1, {"cleanup.policy": "compact"}),
+        **dict.fromkeys(topics.asked, (1, EXPIRING)),
+        topics.answers: (1, EXPIRING),
+        topics.changes: (1, EXPIRING),
+        topics.labels: (1, COMPACTED),
+        topics.ledger: (1, COMPACTED),
     }
     missing = {
         name: {"num_partitions": count, "configs": {**configs, _SIZE: str(MAX_MESSAGE_BYTES)}}
@@ -123,25 +140,40 @@ def _ensure(admin: Any, task: Task) -> Topics:
         if name not in partitions
     }
     created = create_topics(admin, missing) if missing else set()
-    for name in (*topics.asked, topics.answers, topics.changes):
+    for name in (*topics.asked, topics.answers, topics.changes, topics.ledger):
         if name not in created:
-            _keep_paid_work(admin, name)
+            _keep_paid_work(admin, name, wanted[name][1])
     return topics
 
 
-def _keep_paid_work(admin: Any, topic: str) -> None:
-    """A topic that something else made has the broker's defaults, and would drop answers after a week."""
+def settings_of(admin: Any, topic: str) -> dict[str, str]:
+    """Empty if the ACLs do not allow DescribeConfigs."""
     found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")["topic"][topic]
-    if not found:
-        log.warning("cannot check that %s is kept for ever: the ACLs do not allow DescribeConfigs", topic)
+    return {key: setting["value"] for key, setting in found.items()}
+
+
+def alter_settings(admin: Any, topic: str, changes: dict[str, str]) -> str | None:
+    """Returns Kafka's reason if it refuses."""
+    result = admin.alter_configs([ConfigResource("topic", topic, changes)])["topic"][topic]
+    return None if result == "OK" else str(result)
+
+
+def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str]) -> None:
+    """Mend only what would lose records. A topic that keeps them for longer stays as it is."""
+    if not (found := settings_of(admin, topic)):
+        log.warning("cannot check that %s keeps paid work: the ACLs do not allow DescribeConfigs", topic)
         return
-    changes = {key: value for key, value in _KEEP_FOR_EVER.items() if found[key]["value"] != value}
-    if int(found[_SIZE]["value"]) < MAX_MESSAGE_BYTES:
+    loses = {
+        "cleanup.policy": found["cleanup.policy"] != wanted["cleanup.policy"],
+        "retention.ms": 0 <= int(found["retention.ms"]) < LEAST_RETENTION_MS,
+        "retention.bytes": found["retention.bytes"] != "-1",
+    }
+    changes = {key: value for key, value in wanted.items() if loses.get(key)}
+    if int(found[_SIZE]) < MAX_MESSAGE_BYTES:
         changes[_SIZE] = str(MAX_MESSAGE_BYTES)
     if changes:
         needs = ", ".join(f"{key}={value}" for key, value in changes.items())
-        result = admin.alter_configs([ConfigResource("topic", topic, changes)])["topic"][topic]
-        if result != "OK":
+        if result := alter_settings(admin, topic, changes):
             raise TaskError(
                 f"{topic} needs {needs} to keep paid work, and Kafka refused to set that: {result}"
             )

@@ -15,7 +15,7 @@ from labelsieve.kafka.environment import client_settings, new_client, request_se
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.retry import METADATA_MAX_AGE_MS, connect, hang_up, until_done
 
-Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]
+Message = tuple[bytes | None, bytes | None, list[tuple[str, bytes]]]
 """Key, value and headers."""
 
 _BATCH_BYTES = 500_000

@@ -21,6 +21,9 @@ class Changes:
         self.excluded: dict[str, float] = {}
         """Each labeller, and since when."""
         self.pinned: int | None = None
+        self.pinned_entry = 0
+        self.erasure = ""
+        """The id of the latest."""
         self.names: dict[str, str] = {}
         """By each folded class name that a change has touched, what the class is called now."""
         self.removed: dict[str, float] = {}
@@ -52,7 +55,10 @@ class Changes:
             case "add":
                 self._add(change.into)
             case "pin" | "unpin":
-                self.pinned = change.version
+                self.pinned, self.pinned_entry = change.version, change.entry
+            case "erase":
+                self.erasure, self.pinned = change.id, None
+                self._add(change.into)
 
     def _add(self, names: Iterable[str]) -> None:
         for name in names:

@@ -8,6 +8,7 @@ from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.messages import (
     Answer,
     Entry,
+    Erased,
     Event,
     Example,
     JoinedAudit,
@@ -35,7 +36,8 @@ class History:
 
     def __init__(self, key: str, entries: Sequence[Entry]) -> None:
         self.key = key
-        self.entries = entries
+        self.erased = next((entry for entry in entries if isinstance(entry, Erased)), None)
+        self.entries = entries = [self.erased] if self.erased else entries
         self.questions = {entry.id: entry for entry in entries if isinstance(entry, Question)}
         self.calls = [question for question in self.questions.values() if question.to]
         self.asides, self._set_aside = _set_aside(entries)
@@ -62,6 +64,9 @@ class History:
         return self.first.event
 
     def holds(self, entry: Entry) -> bool:
+        """An erased event takes no more entries."""
+        if self.erased:
+            return True
         if isinstance(entry, Answer):
             mine = (entry.question, entry.labeller, entry.id)
             return any((answer.question, answer.labeller, answer.id) == mine for answer in self._replies)
@@ -87,7 +92,7 @@ class History:
         if not self.asides or self.said_by("labeller") or self.trusted():
             return False
         last = max(self.asides, key=self.entries.index)
-        # A restore records all the questions first, so their place alone does not tell.
+        # A question that was found again on its topic is recorded late, so its place alone does not tell.
         later = self.entries[self.entries.index(last) :]
         return not any(q in later or q.asked_at > last.at for q in self.questions.values())
 
@@ -177,6 +182,8 @@ class History:
 
     def tally(self) -> Counter[str]:
         """This event's part of the store's counters, which are the sum over all events."""
+        if self.erased:
+            return Counter(self.erased.counts)
         tally = Counter(f"{example.source}s" for example in self._unasked)
         tally.update(ANSWERS_PREFIX + name for name in {label.labeller for label in self.imports})
         tally.update(f"{question.purpose}_questions" for question in self.questions.values())

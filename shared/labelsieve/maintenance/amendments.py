@@ -25,7 +25,7 @@ def amend(trainer: Trainer, amendment: Amendment) -> None:
 
     def numbered(label: Example) -> Example:
         # A labeller may go back to an earlier label, so the label itself cannot be the id.
-        name = f"import-{len(histories[label.key].entries)}-{label.labeller}"
+        name = f"import-{amendment.id}-{label.labeller}"
         return structs.replace(label, id=name, events_seen=seen)
 
     trainer.record([numbered(label) for label in amendment.labels if not histories[label.key].has(label)])

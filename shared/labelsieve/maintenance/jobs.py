@@ -159,9 +159,7 @@ class Maintenance:
             raise InputError(f"no model {version} is kept; the kept ones are: {_some(map(str, models))}")
         if gone := sorted(set(models[version].classes) - set(self._classes().names)):
             raise InputError(f"model {version} predicts classes that the task no longer has: {_some(gone)}")
-        self._change("pin", version=version)
-        if self.pinned() != version:
-            raise InputError(f"model {version} has just made way for a newer one; choose another")
+        self._change("pin", version=version, entry=models[version].entry)
 
     def unpin(self) -> None:
         if self._changes().pinned is not None:
@@ -217,11 +215,16 @@ class Maintenance:
             yield tuple(part)
 
     def _change(
-        self, action: Action, name: str = "", into: tuple[str, ...] = (), version: int | None = None
+        self,
+        action: Action,
+        name: str = "",
+        into: tuple[str, ...] = (),
+        version: int | None = None,
+        entry: int = 0,
     ) -> None:
         if action in ("rename", "merge", "remove", "split") and (pinned := self.pinned()):
             raise InputError(f"model {pinned} is pinned, and would go on predicting {name!r}; unpin it first")
-        change = Change(uuid.uuid4().hex, action, self._store.now(), name, into, version)
+        change = Change(uuid.uuid4().hex, action, self._store.now(), name, into, version, entry)
         list(self._send([Amendment(change.id, change, keep_model=action in ("exclude", "include"))]))
 
     def _changes(self) -> Changes:

@@ -1,16 +1,21 @@
 """The earlier models that a task keeps, and serving the one that is pinned."""
 
 import logging
+from contextlib import closing
+from dataclasses import replace
 
 import msgspec
 from msgspec import Struct
 
 from labelsieve.core.errors import ModelError
 from labelsieve.loop.estimates import Estimate
-from labelsieve.loop.store import Store
+from labelsieve.loop.release import Release
+from labelsieve.loop.restoring import restore_entries
+from labelsieve.loop.store import PAGE, Store
 from labelsieve.loop.trainer import Trainer
 from labelsieve.reporting.status import Report
 from labelsieve.stores.models import load_model, pack, unpack
+from labelsieve.stores.sqlite import SqliteStore
 
 INDEX = "kept_models"
 MAX_KEPT, MAX_BYTES = 10, 200_000_000
@@ -30,6 +35,8 @@ class KeptModel(Struct, frozen=True):
     """As `status` showed it then."""
     size: int
     slot: int
+    entry: int = 0
+    """The last ledger entry that it has learned."""
 
 
 def kept_models(store: Store) -> list[KeptModel]:
@@ -50,25 +57,47 @@ def keep_model(trainer: Trainer, *, before_change: bool = False) -> None:
         return
     if release is None or any(model.version == release.version for model in kept):
         return
-    packed, dropped = pack(release), []
+    accuracy = msgspec.json.decode(report, type=Report).today if (report := store.get("report")) else None
+    _keep(store, release, labels, accuracy)
+
+
+def _keep(store: Store, release: Release, labels: int, accuracy: Estimate | None) -> None:
+    kept, packed, dropped = kept_models(store), pack(release), []
     while len(kept) >= MAX_KEPT or (len(kept) > 1 and len(packed) + sum(m.size for m in kept) > MAX_BYTES):
         dropped.append(kept.pop(0))
     slot = min(set(range(MAX_KEPT)) - {model.slot for model in kept})
-    accuracy = msgspec.json.decode(report, type=Report).today if (report := store.get("report")) else None
     about = release.version, release.made_at, labels, release.model.classes, accuracy, len(packed), slot
-    index = msgspec.json.encode([*kept, KeptModel(*about)])
+    index = msgspec.json.encode([*kept, KeptModel(*about, release.entry)])
     store.put({_name(model.slot): b"" for model in dropped} | {_name(slot): packed, INDEX: index})
 
 
 def follow_pin(trainer: Trainer) -> None:
-    """Have the trainer serve the model that the ledger pins, if the store still has it."""
+    """Have the trainer serve the model that the ledger pins."""
     version = trainer.ledger.changes.pinned
     if version == (trainer.pinned.version if trainer.pinned else None):
         return
     slots = [model.slot for model in kept_models(trainer.store) if model.version == version]
-    trainer.serve(unpack(trainer.store.get(_name(slots[0])) or b"") if slots else None)
-    if version and not slots:
-        log.warning("model %d is pinned, but the store has lost it; the latest model is served", version)
+    if slots:
+        trainer.serve(unpack(trainer.store.get(_name(slots[0])) or b""))
+    else:
+        trainer.serve(None if version is None else _refit(trainer, version))
+
+
+def _refit(trainer: Trainer, version: int) -> Release | None:
+    """A pinned model that the store has lost is fitted again, on the entries that it had learned."""
+    entry, read = trainer.ledger.changes.pinned_entry, 0
+    log.warning("the store has lost the pinned model %d; fitting it again on %d entries", version, entry)
+    with closing(SqliteStore(clock=trainer.store.now)) as then:
+        then.take_over()
+        while read < entry and (page := trainer.store.read(read, min(PAGE, entry - read))):
+            restore_entries(then, page)
+            read += len(page)
+        earlier = Trainer(trainer.task, then)
+        earlier.learner.finish()
+        if release := earlier.release():
+            release = replace(release, version=version)
+            _keep(trainer.store, release, earlier.ledger.labels, None)
+    return release
 
 
 def _name(slot: int) -> str:
