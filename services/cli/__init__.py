@@ -7,6 +7,7 @@ import click
 from labelsieve.core.errors import LabelsieveError
 
 from .clean import clean
+from .erase import erase
 from .init import init
 from .maintain import backlog, classes, import_labels, labellers, models
 from .reproduce import reproduce
@@ -55,5 +56,5 @@ def main() -> None:
 
 for command in (demo, simulate, init, run, user, predict, status, export, rebuild, reproduce, serve):
     main.add_command(command)
-for command in (clean, import_labels, labellers, classes, models, backlog):
+for command in (clean, import_labels, labellers, classes, models, backlog, erase):
     main.add_command(command)

@@ -17,9 +17,11 @@ from labelsieve.inputs.replay import task_examples, task_held_out
 from labelsieve.loop.store import Store
 from labelsieve.loop.trainer import Trainer
 from labelsieve.maintenance.amendments import amend_and_refit
+from labelsieve.maintenance.erasing import finish_erasure
 from labelsieve.maintenance.given import without_labels
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting.publisher import Publisher
+from labelsieve.reporting.sentences import counted
 from labelsieve.reporting.status import stored_task
 from labelsieve.stores import migrations
 from labelsieve.stores.sqlite import SqliteStore
@@ -57,10 +59,11 @@ def _amend_folder(task: Task, store: Store, amendments: Sequence[Amendment]) -> 
     if examples:
         trainer.add_examples(examples)
     store.claim("task", msgspec.json.encode(task))
-    return amend_and_refit(trainer, Publisher(trainer), amendments)
+    finish_erasure(trainer, publisher := Publisher(trainer))
+    return amend_and_refit(trainer, publisher, amendments)
 
 
-def _on_task(command: Callable[..., None]) -> Callable[..., None]:
+def on_task(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(state: Path | None, task_file: Path | None, **arguments: Any) -> None:
         with _maintained(state, task_file) as maintenance:
@@ -103,9 +106,10 @@ def import_labels(
             file, labeller=labeller, columns=columns, trusted=trusted, progress=progress
         )
     say(
-        f"Imported {found.new:,} labels."
-        + f" {found.held:,} were there already." * bool(found.held)
-        + f" {found.unlabelled:,} rows have no label." * bool(found.unlabelled)
+        f"Imported {counted(found.new, 'label')}."
+        + f" The ledger had {found.held:,} already." * bool(found.held)
+        + f" Left out {counted(found.unlabelled, 'row')} with no label." * bool(found.unlabelled)
+        + f" Left out {counted(found.erased, 'erased event')}." * bool(found.erased)
     )
     if found.unknown:
         some = ", ".join(f"{name!r} ({count:,})" for name, count in list(found.unknown.items())[:_SHOWN])
@@ -157,7 +161,7 @@ def labellers() -> None:
 
 @labellers.command("list")
 @json_option
-@_on_task
+@on_task
 def list_labellers(task: Maintenance, as_json: bool) -> None:
     """Print everyone who has answered, and the share of their answers that seem right."""
     if as_json:
@@ -176,7 +180,7 @@ def list_labellers(task: Maintenance, as_json: bool) -> None:
 
 @labellers.command()
 @click.argument("name")
-@_on_task
+@on_task
 def exclude(task: Maintenance, name: str) -> None:
     """Learn without NAME's answers, and ask them nothing more."""
     task.exclude(name)
@@ -185,7 +189,7 @@ def exclude(task: Maintenance, name: str) -> None:
 
 @labellers.command()
 @click.argument("name")
-@_on_task
+@on_task
 def include(task: Maintenance, name: str) -> None:
     """Take an exclusion back."""
     task.include(name)
@@ -199,7 +203,7 @@ def classes() -> None:
 
 @classes.command("list")
 @json_option
-@_on_task
+@on_task
 def list_classes(task: Maintenance, as_json: bool) -> None:
     """Print each class, and how many events are labelled with it."""
     if as_json:
@@ -210,7 +214,7 @@ def list_classes(task: Maintenance, as_json: bool) -> None:
 
 @classes.command()
 @click.argument("name")
-@_on_task
+@on_task
 def add(task: Maintenance, name: str) -> None:
     """Add a class. One that was removed comes back with its labels."""
     task.add_class(name)
@@ -220,7 +224,7 @@ def add(task: Maintenance, name: str) -> None:
 @classes.command()
 @click.argument("old")
 @click.argument("new")
-@_on_task
+@on_task
 def rename(task: Maintenance, old: str, new: str) -> None:
     """Give a class another name. It keeps its labels."""
     task.rename_class(old, new)
@@ -230,7 +234,7 @@ def rename(task: Maintenance, old: str, new: str) -> None:
 @classes.command()
 @click.argument("a")
 @click.argument("b")
-@_on_task
+@on_task
 def merge(task: Maintenance, a: str, b: str) -> None:
     """Make class A part of class B. This cannot be taken back."""
     task.merge_classes(a, b)
@@ -240,7 +244,7 @@ def merge(task: Maintenance, a: str, b: str) -> None:
 @classes.command()
 @click.argument("old")
 @click.argument("new", nargs=-1, required=True)
-@_on_task
+@on_task
 def split(task: Maintenance, old: str, new: tuple[str, ...]) -> None:
     """Replace a class by several, and ask again about a few of its events."""
     task.split_class(old, new)
@@ -249,7 +253,7 @@ def split(task: Maintenance, old: str, new: tuple[str, ...]) -> None:
 
 @classes.command()
 @click.argument("name")
-@_on_task
+@on_task
 def remove(task: Maintenance, name: str) -> None:
     """Remove a class, and set its labels aside."""
     task.remove_class(name)
@@ -263,7 +267,7 @@ def models() -> None:
 
 @models.command("list")
 @json_option
-@_on_task
+@on_task
 def list_models(task: Maintenance, as_json: bool) -> None:
     """Print the kept models, oldest first, each with its accuracy as it was measured then."""
     kept, pinned = task.models(), task.pinned()
@@ -285,7 +289,7 @@ def list_models(task: Maintenance, as_json: bool) -> None:
 
 @models.command()
 @click.argument("version", type=int)
-@_on_task
+@on_task
 def pin(task: Maintenance, version: int) -> None:
     """Serve a kept model, while learning goes on."""
     task.pin(version)
@@ -293,7 +297,7 @@ def pin(task: Maintenance, version: int) -> None:
 
 
 @models.command()
-@_on_task
+@on_task
 def unpin(task: Maintenance) -> None:
     """Serve the latest model again."""
     task.unpin()

@@ -9,6 +9,7 @@ from itertools import product
 from typing import get_args
 
 import msgspec
+from msgspec import structs
 
 from labelsieve.core.classes import Classes, fold_label
 from labelsieve.core.errors import FencedError, InputError, StoreUnavailableError
@@ -24,6 +25,7 @@ from labelsieve.core.messages import (
 )
 from labelsieve.inputs.fields import Fields
 from labelsieve.kafka.health import Health
+from labelsieve.loop.erasure import erased_among
 from labelsieve.loop.history import History
 from labelsieve.loop.ledger import read_histories
 from labelsieve.loop.replies import admit_outcome
@@ -47,6 +49,7 @@ MAX_ANSWERS_TO_EVENT = 100
 """From one account, undos included."""
 MAX_ROUNDS = 20
 """More questions of one purpose than any learner asks about one event."""
+_ERASED = "That event was erased."
 _TOO_OFTEN = "You have changed your answer about that event too often."
 
 
@@ -178,7 +181,9 @@ class Desk:
             raise InputError(f"{outcome.label!r} is not a class of this task.")
         if outcome.event:
             admit_outcome(outcome, self._fields, classes, events_seen=0)
-        await self._save(outcome)
+            if await self.backend.read(partial(erased_among, events=[outcome.event])):
+                raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
+        await self._save(structs.replace(outcome, by=who.name))
 
     def _handle(self, question: Question) -> str:
         """What callers know a question by, since its own id names its purpose."""
@@ -209,6 +214,8 @@ class Desk:
         if history is None:
             (stored,) = await self.backend.read(partial(read_histories, keys=[key]))
             history = self.questions.histories.get(key, stored)
+        if history.erased:
+            raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
         for question in history.questions.values():
             if self._handle(question) == handle:
                 _check_role(who, question.role)

@@ -118,6 +118,7 @@ class LabelPages:
 
     def _row(self, history: History, search: Search, doubt: tuple[float, str] | None) -> dict[str, object]:
         said = [(a.labeller, a.label) for role in ROLES for a in history.said_by(role)]
+        said += {example.by: example.label for example in history.examples if example.by}.items()
         return {
             "event": self._display.show(history.key, history.event),
             "label": search.label_of(history),

@@ -5,21 +5,22 @@ from aiokafka import ConsumerRecord
 from msgspec import structs
 
 from labelsieve.core.messages import Amendment
+from labelsieve.kafka.changelog import CHANGES_READ
 from labelsieve.kafka.maintenance import AMENDED, IDS_KEPT, latest_amended
-from labelsieve.maintenance.amendments import amend
 
-from .transport import CHANGES_READ, KafkaTransport
+from .transport import KafkaTransport
 
 
 def read_amendment(record: ConsumerRecord) -> Amendment:
     return msgspec.json.decode(record.value or b"", type=Amendment)
 
 
-def take_amendment(transport: KafkaTransport, amendment: Amendment, offset: int) -> None:
-    amend(transport.trainer, amendment)
-    # Kafka has it before the store's cursor passes it, and before its sender is told.
+def confirm_amendment(transport: KafkaTransport, amendment: Amendment, offset: int) -> None:
+    """Kafka has its entries before the store's cursor passes it, and before its sender is told."""
     changelog = transport.changelog
     changelog.cursors = structs.replace(changelog.cursors, changes_read=offset + 1)
+    if amendment.erase:
+        transport.send([])
     changelog.follow(transport.trainer.ledger.length)
     ids = [*latest_amended(transport.store), amendment.id][-IDS_KEPT:]
     transport.store.put({AMENDED: " ".join(ids).encode(), CHANGES_READ: b"%d" % (offset + 1)})

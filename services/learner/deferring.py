@@ -22,9 +22,10 @@ from labelsieve.kafka.health import Health
 from labelsieve.kafka.reader import Records
 from labelsieve.loop.cascade import Cascade
 from labelsieve.loop.deferral import Decision, Deferral, Deferrer
-from labelsieve.stores.redis import RedisStore
+from labelsieve.loop.erasure import erased_among
+from labelsieve.stores.redis import DEFERRALS, RedisStore
 
-DEFERRALS, DECISIONS, SHARE = "deferrals", "decisions", "deferral_share"
+DECISIONS, SHARE = "decisions", "deferral_share"
 MAX_HELD = 2000
 EXCHANGE_EVERY_SECONDS = 0.1
 REPEAT_EVERY_SECONDS = 3.0
@@ -113,12 +114,12 @@ class HeldPredictions:
             held.decision = held.decision or decisions.get(held.key)
 
     def _talk(self, requests: list[Deferral], waiting: bool) -> tuple[float, dict[str, Decision]]:
-        if requests:
+        erased = erased_among(self._store, [request.event for request in requests])
+        if requests := [request for request in requests if not erased or request.event.key not in erased]:
             self._store.post(DEFERRALS, msgspec.json.encode(requests))
         stored = self._store.get(DECISIONS) if waiting else None
-        return float(self._store.get(SHARE) or 0), msgspec.json.decode(
-            stored or b"{}", type=dict[str, Decision]
-        )
+        decisions = msgspec.json.decode(stored or b"{}", type=dict[str, Decision])
+        return float(self._store.get(SHARE) or 0), decisions | dict.fromkeys(erased, Decision())
 
 
 class SharedDecisions:

@@ -2,13 +2,12 @@
 
 import msgspec
 
-from labelsieve.core.batch import Batch
 from labelsieve.core.messages import Event
 from labelsieve.inputs.fields import Fields
 from labelsieve.loop.audits import Draws
+from labelsieve.loop.erasure import events_of
 from labelsieve.loop.scorer import Shortlist
 
-SHORTLISTS = "shortlists"
 UNREADABLE_MODEL = "unreadable_model"
 
 
@@ -19,14 +18,13 @@ class _Packed(msgspec.Struct):
     unfamiliar: list[Event]
 
 
-def _events(batch: Batch) -> list[Event]:
-    return [Event(*event) for event in zip(batch.ids, batch.records, strict=True)]
-
-
 def pack_shortlist(shortlist: Shortlist) -> bytes:
     return msgspec.json.encode(
         _Packed(
-            _events(shortlist.candidates), _events(shortlist.sample), shortlist.draws, shortlist.unfamiliar
+            events_of(shortlist.candidates),
+            events_of(shortlist.sample),
+            shortlist.draws,
+            shortlist.unfamiliar,
         )
     )
 

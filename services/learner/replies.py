@@ -1,6 +1,6 @@
 """Records of the answers topic as answers and outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from aiokafka import ConsumerRecord
@@ -14,10 +14,16 @@ from labelsieve.kafka.host import Host
 from labelsieve.kafka.records import rejection_message, reply_message, seconds_of
 from labelsieve.kafka.scan import Scanner, scanner
 from labelsieve.kafka.writer import Message, Writer
+from labelsieve.loop.erasure import WAS_ERASED
 
 
 async def read_replies(
-    records: Sequence[ConsumerRecord], host: Host, writer: Writer, *, committed: int = 0
+    records: Sequence[ConsumerRecord],
+    host: Host,
+    writer: Writer,
+    is_erased: Callable[[Event], bool],
+    *,
+    committed: int = 0,
 ) -> tuple[list[tuple[ConsumerRecord, Answer | Outcome]], list[Message]]:
     """The replies that are ready for the ledger, and rejections for the records that are not replies.
 
@@ -54,7 +60,9 @@ async def read_replies(
                     if first <= position.offset < end
                     else None
                 )
-                if event:
+                if event and is_erased(event):
+                    rejections.append(reject(record, WAS_ERASED))
+                elif event:
                     completed.append((record, reply_message(structs.replace(outcome, event=event))))
                 else:
                     rejections.append(reject(record, f"{host.topics.events} has no event at that position"))

@@ -10,13 +10,14 @@ from labelsieve.kafka.event_reader import Gap
 from labelsieve.kafka.events import Decoded
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import Records
+from labelsieve.loop.erasure import HAS_ERASED, erased_among, shortlisted, without
 from labelsieve.loop.scorer import Scorer, Shortlist
 from labelsieve.loop.store import Span
 from labelsieve.stores.models import load_model
 from labelsieve.stores.parts import Parts
-from labelsieve.stores.redis import RedisStore
+from labelsieve.stores.redis import SHORTLISTS, RedisStore
 
-from .inbox import SHORTLISTS, UNREADABLE_MODEL, pack_shortlist
+from .inbox import UNREADABLE_MODEL, pack_shortlist
 
 PAUSE_SECONDS = 0.2
 MAX_RUNS = 100
@@ -94,7 +95,8 @@ class StoreSync:
     def _ready(self, expected: bool) -> bool:
         self._store.format()
         self._fetch_model()
-        if expected or self._unreadable or self._scorer.release:
+        # Examples promise a model, unless they were erased.
+        if (expected and not self._store.get(HAS_ERASED)) or self._unreadable or self._scorer.release:
             return self._scorer.release is not None
         # A ledger with answers and no model: the trainer is about to publish one.
         return self._store.get("report") is not None or not self._store.length()
@@ -135,6 +137,9 @@ class StoreSync:
             else:
                 self._store.count(replace(item, source=self._stored_name(item.source)))
         if shortlist:
+            # A replay must not put an erased event in Redis's files again.
+            if self._store.get(HAS_ERASED) and (erased := erased_among(self._store, shortlisted(shortlist))):
+                shortlist = without(shortlist, lambda event: event.key in erased)
             self._store.post(SHORTLISTS, pack_shortlist(shortlist))
 
     def _fetch_model(self) -> None:

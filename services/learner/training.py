@@ -13,7 +13,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 from labelsieve.core.errors import FencedError, InputError, ModelError, StoreUnavailableError
 from labelsieve.core.messages import Question
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.kafka.changelog import Changelog, Comparison
+from labelsieve.kafka.changelog import ANSWERS_READ, CHANGES_READ, Changelog, Comparison
 from labelsieve.kafka.environment import open_store
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.maintenance import AMENDED
@@ -23,14 +23,16 @@ from labelsieve.kafka.scan import scanner
 from labelsieve.kafka.writer import Writer
 from labelsieve.loop import cycle
 from labelsieve.loop.trainer import Trainer
+from labelsieve.maintenance.amendments import amend
+from labelsieve.maintenance.erasing import finish_erasure
 from labelsieve.reporting.ownership import check_owner
 from labelsieve.stores import migrations
 from labelsieve.stores.models import load_model
 from labelsieve.stores.redis import RedisStore
 
-from .amendments import read_amendment, take_amendment
+from .amendments import confirm_amendment, read_amendment
 from .replies import read_replies
-from .transport import ANSWERS_READ, CHANGES_READ, KafkaTransport
+from .transport import KafkaTransport
 
 Result = TypeVar("Result")
 
@@ -75,8 +77,7 @@ class TrainerAgent:
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _turn(self, transport: KafkaTransport, records: Records) -> None:
-        if self._host.topics.made_anew.is_set():
-            await self._run(transport.changelog.join, await self._compare(transport.store))
+        await self._join_if_due(transport)
         if await self._run(transport.store.collect, AMENDED):
             await self._take_amendments(transport)
         await self._deliver(records.get(self._answers, []), transport, cycle.turn)
@@ -94,7 +95,7 @@ class TrainerAgent:
         committed: int = 0,
     ) -> None:
         transport.arrived, rejections = await read_replies(
-            records, self._host, self._writer, committed=committed
+            records, self._host, self._writer, transport.trainer.ledger.is_erased, committed=committed
         )
         await self._writer.send(self._host.topics.rejected, rejections)
         await self._run(step, transport.trainer, transport)
@@ -111,8 +112,7 @@ class TrainerAgent:
         stored = await self._run(store.length)
         # 2. Give the store and the changelog each what only the other has.
         changelog = Changelog(store, partial(self._writer.send_from_thread, self._host.topics.ledger))
-        await self._restore_ledger(store, changelog)
-        transport = await self._run(self._rebuild, store, changelog)
+        transport = await self._restore(store, changelog)
         # 3. Nothing is asked until the ledger has all that the other topics have.
         transport.already_sent, scanned = await self._restore_questions(transport)
         await self._take_amendments(transport)
@@ -132,10 +132,20 @@ class TrainerAgent:
             "took over as trainer: %d ledger entries were in Redis, and %d more on the topics", stored, added
         )
 
-    async def _restore_ledger(self, store: RedisStore, changelog: Changelog) -> None:
+    async def _restore(self, store: RedisStore, changelog: Changelog) -> KafkaTransport:
         found = await self._compare(store)
         await self._run(changelog.restore, found)
+        transport = await self._run(self._rebuild, store, changelog)
+        await self._run(finish_erasure, transport.trainer, transport.publisher)
         await self._run(changelog.join, found)
+        return transport
+
+    async def _join_if_due(self, transport: KafkaTransport) -> None:
+        """After an erasure the changelog has too much, and after its topic was deleted too little."""
+        erasure = transport.trainer.ledger.changes.erasure
+        if erasure != transport.tombstoned or self._host.topics.made_anew.is_set():
+            await self._run(transport.changelog.join, await self._compare(transport.store))
+            transport.tombstoned = erasure
 
     async def _compare(self, store: RedisStore) -> Comparison:
         self._host.topics.made_anew.clear()
@@ -159,7 +169,9 @@ class TrainerAgent:
                         await self._writer.send(self._host.topics.rejected, [rejection])
                         await self._run(transport.advance, {CHANGES_READ: record.offset + 1})
                         continue
-                    await self._run(take_amendment, transport, amendment, record.offset)
+                    await self._run(amend, transport.trainer, transport.publisher, amendment)
+                    await self._join_if_due(transport)
+                    await self._run(confirm_amendment, transport, amendment, record.offset)
                     self._host.health.moving("trainer")
 
     def _fence(self) -> RedisStore:

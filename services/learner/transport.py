@@ -1,30 +1,40 @@
 """The cycle's transport on Kafka and Redis. Use it from the trainer's thread."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
 
 from aiokafka import ConsumerRecord
 from msgspec import structs
 
 from labelsieve.core.errors import FencedError
-from labelsieve.core.messages import ROLES, Answer, Change, Entry, Example, Outcome, Question, SetAside
-from labelsieve.kafka.changelog import Changelog
+from labelsieve.core.messages import (
+    ROLES,
+    Answer,
+    Change,
+    Entry,
+    Erased,
+    Example,
+    Outcome,
+    Question,
+    SetAside,
+)
+from labelsieve.kafka.changelog import ANSWERS_READ, CHANGES_READ, SENT, Changelog
 from labelsieve.kafka.records import label_message, question_message, rejection_message
 from labelsieve.kafka.topics import Topics
 from labelsieve.kafka.writer import Message
+from labelsieve.loop.erasure import WAS_ERASED
 from labelsieve.loop.labels import best_label
 from labelsieve.loop.ledger import all_histories
 from labelsieve.loop.pacing import Pacer
 from labelsieve.loop.release import Release
 from labelsieve.loop.scorer import Shortlist
 from labelsieve.loop.trainer import Trainer
+from labelsieve.maintenance.erasing import AgeLimit
 from labelsieve.reporting.publisher import Publisher
-from labelsieve.stores.redis import RedisStore
+from labelsieve.stores.redis import SHORTLISTS, RedisStore
 
 from .deferring import SharedDecisions
-from .inbox import SHORTLISTS, UNREADABLE_MODEL, unpack_shortlist
+from .inbox import UNREADABLE_MODEL, unpack_shortlist
 
-SENT, ANSWERS_READ, CHANGES_READ = "sent_through", "answers_read", "changes_read"
 Write = Callable[[str, Sequence[Message]], object]
 """Returns once Kafka has acknowledged the messages."""
 
@@ -39,7 +49,10 @@ class KafkaTransport:
         """The ids of questions that were found on their topics."""
         self._write = write
         self._topics = Topics(trainer.task)
-        self._publisher = Publisher(trainer)
+        self.publisher = Publisher(trainer)
+        self.age_limit = AgeLimit(trainer, self.publisher)
+        self.tombstoned = trainer.ledger.changes.erasure
+        """The latest erasure whose tombstones are in the changelog."""
         cascade = trainer.caller.cascade if trainer.caller else None
         self._decisions = SharedDecisions(store, cascade) if cascade else None
         self._sent_through = store.number(SENT)
@@ -52,14 +65,16 @@ class KafkaTransport:
         self._reporting = Pacer(1, share=0.05)
         self._measuring = Pacer(2, share=0.05)
         self._grouping = Pacer(5, share=0.02)
+        self._closing_segments = Pacer(3600)
         self._keeping_sample = Pacer(60, share=0.01)
 
     def replies(self) -> Sequence[Answer | Outcome]:
         return [reply for _, reply in self.arrived]
 
     def acknowledge(self, refused: Mapping[int, str]) -> None:
+        quote = not self.trainer.fields.dropped
         rejections = [
-            rejection_message(self.arrived[index][0], why, quote=not self.trainer.fields.dropped)
+            rejection_message(self.arrived[index][0], why, quote=quote and why != WAS_ERASED)
             for index, why in refused.items()
         ]
         self._write(self._topics.rejected, rejections)
@@ -71,7 +86,7 @@ class KafkaTransport:
         if self._publishing.start():
             if unreadable := bool(self.store.collect(UNREADABLE_MODEL)):
                 release = self.trainer.release(renew=True)
-            self._publisher.save_model(release, whole=unreadable)
+            self.publisher.save_model(release, whole=unreadable)
             self._publishing.stop()
 
     def shortlists(self) -> Sequence[Shortlist] | None:
@@ -119,10 +134,12 @@ class KafkaTransport:
         self.changelog.cursors = structs.replace(self.changelog.cursors, sent_until=sent_until)
 
     def report(self) -> None:
-        self._measuring.run(self._publisher.measure)
+        self._measuring.run(self.publisher.measure)
         self._reporting.run(self._report)
-        self._grouping.run(self._publisher.save_groups)
-        self._keeping_sample.run(partial(self.trainer.sample.save, self.store))
+        self._grouping.run(self.publisher.save_groups)
+        self._keeping_sample.run(self.trainer.sample.save)
+        self._closing_segments.run(self._close_segments)
+        self.age_limit.enforce()
 
     def advance(self, cursors: Mapping[str, int]) -> None:
         self.store.put({name: b"%d" % value for name, value in cursors.items()})
@@ -137,11 +154,17 @@ class KafkaTransport:
         if keys:
             ledger, learner = self.trainer.ledger, self.trainer.learner
             verdicts, noise = learner.verdicts(), learner.insight().noise
-            labels = [
-                best_label(history, ledger, verdicts, noise) for history in ledger.histories(keys).values()
-            ]
+            histories = ledger.histories(keys).values()
+            labels = [best_label(h, ledger, verdicts, noise) for h in histories if not h.erased]
+            tombstones: list[Message] = [(h.key.encode(), None, []) for h in histories if h.erased]
             self._emitted |= {label.key: label.label for label in labels if label.label}
-            self._write(self._topics.labels, [label_message(label) for label in labels])
+            self._write(self._topics.labels, [*map(label_message, labels), *tombstones])
+
+    def _close_segments(self) -> None:
+        """Kafka compacts only closed segments, and closes one only when a record arrives."""
+        if erased := self.trainer.ledger.erased:
+            self._send_labels([min(erased)])
+            self.changelog.repeat_cursors()
 
     def _send_trusted(self, names: Collection[str]) -> None:
         """A class has a new name. The other labels follow, as their verdicts change."""
@@ -151,7 +174,7 @@ class KafkaTransport:
             self._send_labels([h.key for h in page if (found := h.trusted()) and find(found[0]) in present])
 
     def _report(self) -> None:
-        self._publisher.save_report()
+        self.publisher.save_report()
         verdicts = {key: verdict.label for key, verdict in self.trainer.learner.verdicts().items()}
         self._revised = [key for key, label in verdicts.items() if self._emitted.get(key) != label]
         classes = set(self.trainer.ledger.classes.names)
@@ -160,4 +183,6 @@ class KafkaTransport:
 
 
 def _tells_label(entry: Entry) -> bool:
+    if isinstance(entry, Erased):
+        return bool(entry.counts)
     return isinstance(entry, Example | SetAside) or (isinstance(entry, Answer) and not entry.skip)

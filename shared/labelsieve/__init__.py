@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from labelsieve.kafka.maintenance import maintain as maintain
     from labelsieve.kafka.maintenance import predictor_for as predictor_for
     from labelsieve.maintenance.cleaning import clean
+    from labelsieve.maintenance.erasing import Erasure
     from labelsieve.maintenance.jobs import Maintenance
     from labelsieve.maintenance.predictor import Predictor
 
 # These bring pyarrow, which a program that only handles messages does not need.
 _ON_DEMAND = {
+    "Erasure": "maintenance.erasing",
     "Loop": "embedded.loop",
     "Maintenance": "maintenance.jobs",
     "Predictor": "maintenance.predictor",
@@ -42,6 +44,7 @@ __all__ = [
     "Batch",
     "BudgetStatus",
     "Confusion",
+    "Erasure",
     "Estimate",
     "Event",
     "Group",

@@ -6,9 +6,26 @@ from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
-from labelsieve.core.messages import ROLES, Answer, Change, Example, Question
+from labelsieve.core.messages import (
+    ROLES,
+    Answer,
+    Blank,
+    Change,
+    Erased,
+    Event,
+    Example,
+    Question,
+    identity,
+    key_of,
+)
+from labelsieve.loop.changes import Changes, counter_of
+from labelsieve.loop.groups import read_groups
 from labelsieve.loop.history import History
-from labelsieve.stores.models import load_model
+from labelsieve.loop.sample import unpack_sample
+from labelsieve.loop.task_classes import ADDED_AT_PREFIX, known_classes
+from labelsieve.reporting.kept_models import INDEX, kept_models
+from labelsieve.stores.format import encode_entry
+from labelsieve.stores.models import load_model, unpack
 from labelsieve.task.settings import count_per_period
 from tests.support.topics import read_topic, read_values
 from tests.support.waiting import PATIENCE_SECONDS
@@ -38,6 +55,9 @@ def violations(rig):
         **_questions(ledger, sent),
         **_answers(rig, ledger, sent),
         **amendment_violations(rig.kafka.bootstrap, rig.topic("changes"), ledger),
+        **_changelog(rig, ledger),
+        **_changes(rig, ledger),
+        **_erasures(rig, ledger, sent),
         **_budgets(rig, sent),
         **(_cascade(rig, ledger) if rig.endpoint else {}),
         **_model(rig, ledger),
@@ -78,7 +98,8 @@ def _events(rig):
 
 def _questions(ledger, sent):
     charged = Counter(entry.id for entry in ledger if isinstance(entry, Question))
-    on_topics = {question["id"] for question in sent}
+    erased = _erased(ledger)
+    on_topics = {question["id"] for question in sent if key_of(question["id"]) not in erased}
     return {
         "a charged question was not sent": charged.keys() - on_topics,
         "a sent question was not charged": on_topics - charged.keys(),
@@ -87,7 +108,8 @@ def _questions(ledger, sent):
 
 
 def _answers(rig, ledger, sent):
-    asked = {question["id"] for question in sent}
+    erased = _erased(ledger)
+    asked = {question["id"] for question in sent if key_of(question["id"]) not in erased}
     given = {
         (answer["question"], answer["labeller"], answer["id"])
         for answer in _well_formed(rig, "answers", "labeller")
@@ -106,14 +128,80 @@ def amendment_violations(bootstrap, topic, ledger):
     sent = [json.loads(record.value) for record in read_topic(bootstrap, topic) if record.value[:1] == b"{"]
     changes = Counter(entry.id for entry in ledger if isinstance(entry, Change))
     labels = {(e.event.id, e.labeller, e.label) for e in ledger if isinstance(e, Example)}
+    erased = _erased(ledger)
     imported = {
-        (e["event"]["id"], e["labeller"], e["label"]) for part in sent for e in part.get("labels", ())
+        (e["event"]["id"], e["labeller"], e["label"])
+        for part in sent
+        for e in part.get("labels", ())
+        if Event(**e["event"]).key not in erased
     }
     return {
         "a change is not in the ledger once": [
             a["id"] for a in sent if "change" in a and changes[a["id"]] != 1
         ],
         "an imported label is not in the ledger": imported - labels,
+        "an event that was to be erased is not": {key for a in sent for key in a.get("keys", ())}
+        - erased.keys(),
+    }
+
+
+def _erased(ledger):
+    return {entry.key: entry for entry in ledger if isinstance(entry, Erased)}
+
+
+def _compacted(rig, topic):
+    """What is left once Kafka has compacted it."""
+    latest = {record.key: record.value for record in read_topic(rig.kafka.bootstrap, rig.topic(topic))}
+    return {key.decode(): value for key, value in latest.items() if value is not None}
+
+
+def _changelog(rig, ledger):
+    copied, held = _compacted(rig, "ledger"), {identity(entry): encode_entry(entry) for entry in ledger}
+    return {
+        "an entry is not in the changelog": [name for name in held if name not in copied],
+        "the changelog has an entry that the ledger lacks": copied.keys() - held.keys() - {"cursors"},
+        "an entry is in the ledger twice": [
+            name for name, n in Counter(map(identity, ledger)).items() if n > 1
+        ],
+    }
+
+
+def _changes(rig, ledger):
+    counters, report = rig.store.counters(), rig.status().report
+    recounted = Counter({counter_of(e): n for n, e in enumerate(ledger, 1) if isinstance(e, Change)})
+    changes, histories = Changes(recounted), _histories(ledger)
+    for history in histories:
+        recounted.update(history.tally())
+    names = {*counters, *recounted} - {"events", "rejected", "skipped", "missed"}
+    said = {(h.key, answer.labeller) for h in histories for role in ROLES for answer in h.said_by(role)}
+    followed = (known_classes(rig.task, counters).names, changes.pinned)
+    return {
+        "a counter is not the sum of the ledger": [
+            name
+            for name in names
+            if counters.get(name, 0) != recounted[name] and not name.startswith(ADDED_AT_PREFIX)
+        ],
+        "an excluded labeller's answer counts": [pair for pair in said if pair[1] in changes.excluded],
+        "the trainer's classes or pin are not the ledger's": (
+            [] if report and (report.classes, report.pinned) == followed else [followed]
+        ),
+    }
+
+
+def _erasures(rig, ledger, sent):
+    erased = _erased(ledger)
+    held = [entry.key for entry in ledger if not isinstance(entry, Erased | Blank)]
+    held += [event.key for event in unpack_sample(rig.store.get("sample"))]
+    held += [event.key for group in read_groups(rig.store) for event in group.members]
+    asked = Counter(key_of(question["id"]) for question in sent if "to" not in question)
+    return {
+        "an erased event is in the store": erased.keys() & set(held),
+        "an erased event is on the labels topic": erased.keys() & _compacted(rig, "labels").keys(),
+        "an erased event's questions are not charged": [
+            key
+            for key, entry in erased.items()
+            if asked[key] > sum(not charge.to for charge in entry.charges)
+        ],
     }
 
 
@@ -140,10 +228,14 @@ def _budgets(rig, sent):
 def _cascade(rig, ledger):
     histories, budget = _histories(ledger), rig.task.labellers["llm"].budget
     replies = [(call, history.reply_to(call)) for history in histories for call in history.calls]
-    times = sorted(call.asked_at for call, reply in replies if not reply or reply.usage.charged)
+    times = [call.asked_at for call, reply in replies if not reply or reply.usage.charged]
+    times = sorted(times + [c.asked_at for entry in _erased(ledger).values() for c in entry.charges if c.to])
     count, period = count_per_period(budget.rate)
     overspent = [a for a, b in zip(times, times[count:], strict=False) if b - a < period - 1e-3]
-    said = {(h.event.id, a.label) for h in histories for a in h.answers if a.labeller == "llm"}
+    find = known_classes(rig.task, rig.store.counters()).find
+    said = {(h.event.id, find(a.label)) for h in histories for a in h.answers if a.labeller == "llm"}
+    keys = _erased(ledger)
+    erased = {q["event"]["id"] for q in _well_formed(rig, "calls", "to") if key_of(q["id"]) in keys}
     predictions = read_values(rig.kafka.bootstrap, rig.topic("predictions"))
     answers = _well_formed(rig, "answers", "usage")
     written = Counter(question for question, _ in {(a["question"], a["id"]) for a in answers})
@@ -157,7 +249,9 @@ def _cascade(rig, ledger):
         "a prediction is not its source's answer": [
             p
             for p in predictions
-            if p["source"] != "model" and (p["sure"] or (p["id"], p["label"]) not in said)
+            if p["source"] != "model"
+            and p["id"] not in erased
+            and (p["sure"] or (p["id"], find(p["label"])) not in said)
         ],
     }
 
@@ -170,9 +264,14 @@ def _histories(ledger):
     return [History(key, entries) for key, entries in by_key.items()]
 
 
-def _best_given(history):
-    trusted, said = history.trusted(), history.said_by("labeller")
-    return trusted[0] if trusted else said[-1].label if said else None
+def _best_given(history, classes):
+    trusted, votes = history.trusted(), history.votes(classes)
+    return classes.find(trusted[0]) if trusted else votes[-1].label if votes else None
+
+
+def _rows(release):
+    settings, arrays = release.model.dump()
+    return set(zip(map(tuple, arrays["numbers"].tolist()), settings["labels"], strict=True))
 
 
 def _model(rig, ledger):
@@ -187,10 +286,13 @@ def _model(rig, ledger):
     )
     missing = [] if current else ["the stored model is behind the ledger"]
     if release and rig.task.learner.get("strategy") == "trust":
-        settings, arrays = release.model.dump()
-        rows = set(zip(map(tuple, arrays["numbers"].tolist()), settings["labels"], strict=True))
-        wanted = {(tuple(h.event.data["x"]), label) for h in _histories(ledger) if (label := _best_given(h))}
-        missing += rows ^ wanted
+        classes = known_classes(rig.task, rig.store.counters())
+        given = ((history, _best_given(history, classes)) for history in _histories(ledger))
+        wanted = {(tuple(history.event.data["x"]), label) for history, label in given if label}
+        for model in kept_models(rig.store):
+            if report and model.version == report.pinned:
+                wanted = _rows(unpack(rig.store.get(f"{INDEX}:{model.slot}")))
+        missing += _rows(release) ^ wanted
     return {
         "an answer is not in the model": missing,
         "a model version fell": [pair for pair in pairwise(versions) if pair[0] > pair[1]],
@@ -204,6 +306,8 @@ def _counters_and_labels(rig, ledger):
         roles[entry.question] for entry in ledger if isinstance(entry, Answer) and not entry.skip
     )
     people = Counter(entry.role for entry in ledger if isinstance(entry, Question) and not entry.to)
+    charges = (charge for entry in _erased(ledger).values() for charge in entry.charges if not charge.to)
+    people.update("labeller" if charge.purpose == "label" else "expert" for charge in charges)
     counted = (
         totals.questions("labeller"),
         totals.questions("expert"),
@@ -212,9 +316,7 @@ def _counters_and_labels(rig, ledger):
     )
     recounted = (*(people[role] for role in ROLES), *(answers[role] for role in ROLES))
     labels = {}
-    for label in sorted(
-        read_values(rig.kafka.bootstrap, rig.topic("labels")), key=lambda label: label["entry"]
-    ):
+    for label in _well_formed(rig, "labels", "answers"):
         labels[label["key"]] = max(labels.get(label["key"], 0), len(label["answers"]))
     return {
         "the counters differ from the ledger": [] if counted == recounted else [(counted, recounted)],

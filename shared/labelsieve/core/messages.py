@@ -19,6 +19,7 @@ Action = Literal["exclude", "include", "add", "rename", "merge", "remove", "spli
 MAX_NAME = 200
 Name = Annotated[str, Meta(max_length=MAX_NAME, pattern=r"\S")]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}$")]
 Share = Annotated[float, Meta(ge=0, le=1)]
 MODEL = "model"
 """The `source` of a prediction that no labeller decided."""
@@ -191,6 +192,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     id: Annotated[str, Meta(max_length=200)] = ""
     new_class: bool = False
     """Add the label as a class, if it is none."""
+    by: Annotated[str, Meta(max_length=MAX_NAME)] = ""
+    """Who says so."""
 
 
 class Example(Struct, frozen=True, omit_defaults=True, tag="example"):
@@ -203,6 +206,10 @@ class Example(Struct, frozen=True, omit_defaults=True, tag="example"):
     events_seen: int
     labeller: str = ""
     """Whose it is, if it was imported."""
+    by: str = ""
+    """Who gave it, if an outcome named them."""
+    at: float = 0.0
+    """When it entered the ledger. Format 1 did not say."""
 
     @property
     def key(self) -> str:
@@ -284,6 +291,7 @@ class Blank(Struct, frozen=True, tag="blank"):
     """Stands in the place of an erased entry, so that the others keep their numbers."""
 
     id: str
+    """That entry's identity."""
     key: str
 
 
@@ -297,14 +305,26 @@ def identity(entry: Entry) -> str:
     return f"{entry.key}/{entry.__struct_config__.tag}/{fingerprint(name)}"
 
 
+class Condition(Struct, frozen=True):
+    """The events with a certain value at a path. The value itself is never stored or sent."""
+
+    path: str
+    salt: str
+    digest: str
+
+
 class Amendment(Struct, frozen=True, omit_defaults=True):
-    """A change, or a part of an import, on its way to the trainer."""
+    """A change, an erasure or a part of an import, on its way to the trainer."""
 
     id: Name
     change: Change | None = None
     labels: tuple[Example, ...] = ()
     keep_model: bool = False
     """Keep the model from before it, to go back to."""
+    erase: Condition | None = None
+    keys: tuple[Hash, ...] = ()
+    contents: tuple[Hash, ...] = ()
+    """The hashes of the events to erase that the sender found on the topics."""
 
 
 class Label(Struct, frozen=True):

@@ -42,7 +42,8 @@ class Consultation:
         """Charged by an earlier run."""
 
     def send(self, calls: Sequence[Question]) -> None:
-        self.labellers.send([*self._unsent, *calls])
+        erased = self._trainer.ledger.erased
+        self.labellers.send([*(call for call in self._unsent if call.key not in erased), *calls])
         self._unsent = []
 
     def take_replies(self, timeout: float | None = 0) -> bool:

@@ -37,6 +37,7 @@ from labelsieve.loop.scores import Scores, in_parts, score
 from labelsieve.loop.store import Span
 from labelsieve.loop.trainer import Trainer
 from labelsieve.maintenance.amendments import amend_and_refit
+from labelsieve.maintenance.erasing import AgeLimit, finish_erasure
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting.publisher import Publisher
 from labelsieve.reporting.status import Status, read_status, stored_task
@@ -81,10 +82,13 @@ class Loop:
         self.consultation = Consultation(self.trainer, labellers) if labellers else None
         amend = partial(amend_and_refit, self.trainer, self._publisher)
         self.maintenance = Maintenance(task, self.store, amend, self.status)
-        """Imports labels, and changes labellers, classes and models."""
+        """Imports labels, changes labellers, classes and models, and erases events."""
         if examples:
             self.trainer.add_examples(examples)
         self.store.put({"task": msgspec.json.encode(task)})
+        finish_erasure(self.trainer, self._publisher)
+        self._age_limit = AgeLimit(self.trainer, self._publisher)
+        self._age_limit.enforce()
 
     def __enter__(self) -> Self:
         return self
@@ -113,6 +117,7 @@ class Loop:
 
         Unless the predictions are `published`, audits judge the latest model and not all that it said.
         """
+        self._age_limit.enforce()
         consultation, deferrer = self.consultation, self._scorer.deferrer
         if consultation:
             consultation.take_replies()
@@ -147,6 +152,7 @@ class Loop:
 
         Language models are asked too. Unless it may `wait` for them, a later call takes their replies.
         """
+        self._age_limit.enforce()
         if (consultation := self.consultation) is None:
             return cycle.turn(self.trainer, self._transport, final=final)
         consultation.take_replies()
@@ -205,6 +211,7 @@ class Loop:
 
     def save(self) -> None:
         """Store the model and the report, for `labelsieve predict` and `status`. Closing does this too."""
+        self._age_limit.enforce()
         self._publisher.save_all()
 
     def close(self) -> None:
@@ -215,7 +222,7 @@ class Loop:
             if self.consultation:
                 self.consultation.close()
             self.save()
-            self.trainer.sample.save(self.store)
+            self.trainer.sample.save()
         finally:
             self.store.close()
 

@@ -20,6 +20,8 @@ from labelsieve.stores.format import decode_entry, encode_entry
 
 NUMBER_HEADER = "labelsieve-entry"
 CURSORS_KEY = b"cursors"
+SENT, ANSWERS_READ, CHANGES_READ = "sent_through", "answers_read", "changes_read"
+"""The store's own cursors."""
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,9 @@ class Comparison:
     def lacking(self) -> list[Entry]:
         """The topic's entries that the store should have too, in order."""
         erased, names = self.erased(), sorted(self._lacking, key=self.copied.__getitem__)
-        return [self._lacking[name] for name in names if not _is_erased(name, erased)]
+        entries = (self._lacking[name] for name in names if not _is_erased(name, erased))
+        # The store will make its own blank of an entry that it still has.
+        return [entry for entry in entries if not (isinstance(entry, Blank) and entry.id in self._held)]
 
     def _take(self, record: ConsumerRecord) -> None:
         name = (record.key or b"").decode()
@@ -119,6 +123,9 @@ class Changelog:
         if cursors != self._written:
             self._write([*messages, (CURSORS_KEY, msgspec.json.encode(cursors), [])])
             self._written = cursors
+
+    def repeat_cursors(self) -> None:
+        self._written = Cursors()
 
     def _pages(self, length: int) -> Iterator[list[tuple[int, Entry]]]:
         while self._length < length:

@@ -1,6 +1,7 @@
 """Maintaining a running task: amendments go on a topic of their own, and the trainer confirms each."""
 
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -8,12 +9,18 @@ from functools import partial
 import msgspec
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
+from msgspec import structs
 
-from labelsieve.core.errors import StoreError
+from labelsieve.core.errors import InputError, StoreError
 from labelsieve.core.messages import Amendment
 from labelsieve.kafka.admin import KafkaUnavailableError, existing_topics
+from labelsieve.kafka.changelog import ANSWERS_READ
 from labelsieve.kafka.environment import kafka_options, open_store
+from labelsieve.kafka.matching import match_topics
+from labelsieve.kafka.retention import expire_topics, remaining_copies
 from labelsieve.kafka.topics import MAX_MESSAGE_BYTES, Topics
+from labelsieve.loop.erasure import condition_for
+from labelsieve.maintenance.erasing import NOT_SCRUBBED, Erasure, Remaining, receipts
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.maintenance.predictor import Predictor
 from labelsieve.reporting.ownership import check_owner
@@ -24,6 +31,10 @@ AMENDED = "amended"
 """The inbox that tells the trainer to read the topic, and the ids of the latest amendments that it took."""
 IDS_KEPT = 1000
 PATIENCE_SECONDS = 120.0
+"""Without a sign of the learner. An erasure takes a fit from nothing, so it is given longer."""
+ERASURE_PATIENCE_SECONDS = 1800.0
+MAX_ERASED = 70_000
+"""So many events' hashes fit one record."""
 POLL_SECONDS = 0.1
 TIMEOUT_MS = 10_000
 
@@ -32,11 +43,35 @@ def latest_amended(store: RedisStore) -> list[str]:
     return (store.get(AMENDED) or b"").decode().split()
 
 
+class KafkaMaintenance(Maintenance):
+    def erase(self, path: str, value: object) -> Erasure:
+        _require(Topics(self.task).changes)
+        condition = condition_for(path, value)
+        found = match_topics(self.task, condition, self._store.number(ANSWERS_READ))
+        if len(found.keys) > MAX_ERASED:
+            raise InputError(
+                f"{len(found.keys):,} events on the topics match, and the limit is {MAX_ERASED:,}"
+            )
+        erasure = self._erase(
+            Amendment(uuid.uuid4().hex, erase=condition, keys=(*found.keys,), contents=(*found.contents,))
+        )
+        remaining = remaining_copies(self.task, self._store.now())
+        if problem := self._store.get(NOT_SCRUBBED):
+            remaining += [
+                Remaining("Redis's files", None, f"have Redis rewrite them; it said: {problem.decode()}")
+            ]
+        path_found = erasure.path_found or found.path_found
+        return structs.replace(erasure, path_found=path_found, remaining=tuple(remaining))
+
+    def expire_topics(self) -> list[Remaining]:
+        return expire_topics(self.task, self._store)
+
+
 @contextmanager
 def maintain(task: Task) -> Iterator[Maintenance]:
     """For the task in Redis. Changes need a running learner."""
     with closing(store_of(task)) as store:
-        yield Maintenance(task, store, partial(_send, Topics(task).changes, store))
+        yield KafkaMaintenance(task, store, partial(_send, Topics(task).changes, store))
 
 
 def predictor_for(task: Task) -> Predictor:
@@ -53,18 +88,24 @@ def store_of(task: Task) -> RedisStore:
     return store
 
 
-def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Iterator[None]:
+def _require(topic: str) -> None:
     if topic not in existing_topics():
         raise StoreError(f"Kafka has no topic {topic}; start this release's learner, which makes it")
+
+
+def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Iterator[None]:
+    _require(topic)
     # So few at a time that no confirmation is gone before it is seen.
     for start in range(0, len(amendments), IDS_KEPT // 10):
         _write(topic, store, some := amendments[start : start + IDS_KEPT // 10])
         for amendment in some:
-            deadline = time.monotonic() + PATIENCE_SECONDS
+            started = time.monotonic()
             while amendment.id not in latest_amended(store):
-                if time.monotonic() > deadline:
+                begun = amendment.erase and amendment.id in receipts(store)
+                patience = ERASURE_PATIENCE_SECONDS if begun else PATIENCE_SECONDS
+                if time.monotonic() - started > patience:
                     raise StoreError(
-                        f"no learner confirmed this within {PATIENCE_SECONDS:g} seconds. "
+                        f"no learner confirmed this within {patience:g} seconds. "
                         f"What is on {topic} takes effect when one runs"
                     )
                 store.post(AMENDED, b"")

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,11 @@ class AuditLog:
             if audit.asked_at > now - self._window and found != self._audits.get(audit.id):
                 self._audits[audit.id], self._in_order = found, None
                 self.revision += 1
+
+    def forget(self, keys: Container[str]) -> None:
+        self._audits = {name: audit for name, audit in self._audits.items() if audit.key not in keys}
+        self._in_order = None
+        self.revision += 1
 
     def within_window(self, now: float) -> list[Audit]:
         """Oldest first. Ties are broken by the event's key, so the order does not depend on the answers."""

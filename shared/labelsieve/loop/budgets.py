@@ -6,7 +6,7 @@ from bisect import bisect_right, insort
 
 from msgspec import Struct
 
-from labelsieve.core.messages import ROLES, Purpose, Question, Role
+from labelsieve.core.messages import ROLES, Charge, Purpose, Question, Role
 from labelsieve.loop.history import History
 from labelsieve.task import Budget, Task
 from labelsieve.task.settings import count_per_period
@@ -85,19 +85,22 @@ class Budgets:
         self._last_answer = dict.fromkeys(ROLES, -math.inf)
         self._latest_expiries: dict[Role, list[float]] = {role: [] for role in ROLES}
 
-    def charge(self, question: Question) -> None:
+    def charge(self, question: Question | Charge) -> None:
         for meter in self._meters[question.purpose]:
             meter.charge(question.asked_at)
 
     def track(self, history: History) -> None:
         """Note which of an event's questions still wait for an answer."""
-        for name in history.questions:
-            self._close(name)
+        self.close(history)
         for question in history.unanswered():
             self._open[question.id] = (question.expires_at, question.role, question.purpose)
             if not history.skipped_by(question):
                 for meter in self._meters[question.purpose]:
                     meter.open.add(question.id)
+
+    def close(self, history: History) -> None:
+        for name in history.questions:
+            self._close(name)
 
     def heard_from(self, role: Role, at: float) -> None:
         self._last_answer[role] = max(self._last_answer[role], at)

@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from labelsieve.core.messages import Answer, Entry, Question
+from labelsieve.core.messages import Answer, Charge, Entry, Question
 from labelsieve.loop.budgets import Meter
 from labelsieve.loop.history import History
 from labelsieve.task import Task
@@ -53,17 +53,17 @@ class CallBudget:
         for call in history.calls:
             reply = history.reply_to(call)
             if call.to == self.name and not (reply and reply.usage and not reply.usage.charged):
-                self._charge(call)
+                self.charge(call)
 
     def follow(self, entry: Entry, history: History, now: float) -> None:
         """Take a new entry of this history."""
         for call in history.calls:
             if call.to == self.name and entry == call:
-                self._charge(call)
+                self.charge(call)
             elif call.to == self.name and isinstance(entry, Answer) and entry == history.reply_to(call):
                 self._hear(call, entry, now)
 
-    def _charge(self, call: Question) -> None:
+    def charge(self, call: Question | Charge) -> None:
         for meter in self._meters(call):
             meter.charge(call.asked_at)
 
@@ -94,6 +94,11 @@ class CallBudget:
         else:
             self.to_retry.pop(history.key, None)
 
+    def close(self, history: History) -> None:
+        for call in history.calls:
+            self.open.pop(call.id, None)
+        self.to_retry.pop(history.key, None)
+
     def available(self, now: float, events: int, *, audit: bool = False) -> int:
         part = self.audits if audit else self.labels
         return min(self.whole.available(now, events), part.available(now, events))
@@ -112,5 +117,6 @@ class CallBudget:
     def status(self, now: float, events: int) -> CallStatus:
         return CallStatus(self.whole.available(now, events), len(self.open), self._problem)
 
-    def _meters(self, call: Question) -> tuple[Meter, Meter]:
-        return self.whole, self.audits if call.notes.sampling else self.labels
+    def _meters(self, call: Question | Charge) -> tuple[Meter, Meter]:
+        audit = call.audit if isinstance(call, Charge) else call.notes.sampling
+        return self.whole, self.audits if audit else self.labels

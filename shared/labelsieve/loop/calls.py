@@ -61,6 +61,9 @@ class Caller:
             if name == trainer.task.routing.reference:
                 calls += self._audit(budget, now, seen, final)
             if self.cascade and name == trainer.task.routing.defer:
+                for waiting in self.cascade.waiting.values():
+                    if trainer.ledger.is_erased(waiting.deferral.event):
+                        waiting.deadline = now
                 least_sure = self.cascade.to_call(trainer.ledger, now, seen)
                 calls += self._call(budget, least_sure, Notes(seen, DEFERRED), now)
                 self.cascade.decide(trainer.learner, trainer.ledger.classes, now, seen)

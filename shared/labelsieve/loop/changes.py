@@ -57,7 +57,7 @@ class Changes:
             case "pin" | "unpin":
                 self.pinned, self.pinned_entry = change.version, change.entry
             case "erase":
-                self.erasure, self.pinned = change.id, None
+                self.erasure, self.pinned, self.pinned_entry = change.id, change.version, change.entry
                 self._add(change.into)
 
     def _add(self, names: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """The sentence vectors of the ledger's texts, kept so that no refit or new trainer computes them again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -10,6 +10,15 @@ from labelsieve.loop.store import Store
 
 PAGE = 256
 _MODEL, _PAGES = "encodings", "encodings_pages"
+
+
+def drop_encodings(store: Store) -> None:
+    """An earlier encoder may have left more pages than the present one has."""
+    store.put({_PAGES: b"0"})
+    page = 0
+    while store.get(name := f"{_MODEL}:{page}") is not None:
+        store.put({name: b""})
+        page += 1
 
 
 class KeptEncodings:
@@ -23,6 +32,12 @@ class KeptEncodings:
             entries = np.frombuffer(store.get(f"{_MODEL}:{page}") or b"", self._entry)
             self._kept.vectors.update(zip(entries["key"].tolist(), entries["vector"], strict=True))
         self._saved = len(self._kept.vectors)
+
+    def keep_only(self, texts: Iterable[str]) -> None:
+        """After `drop_encodings`."""
+        for key in self._kept.vectors.keys() - set(map(text_key, texts)):
+            del self._kept.vectors[key]
+        self._saved = 0
 
     def add(self, texts: Sequence[str]) -> None:
         new = {key: text for text in texts if (key := text_key(text)) not in self._kept.vectors}

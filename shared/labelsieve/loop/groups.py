@@ -1,5 +1,7 @@
 """Grouping the recent events that fit nothing, so that the expert can spot a new class."""
 
+from collections.abc import Callable
+
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -10,7 +12,7 @@ from labelsieve.inputs.fields import Fields
 from labelsieve.loop.ledger import Ledger
 from labelsieve.loop.store import Store
 
-STORED_AS = "groups"
+STORED_AS, SINCE = "groups", "groups_since"
 RECENT = 600
 MAX_BYTES = 4_000_000
 """Of the events that are held."""
@@ -38,15 +40,29 @@ def read_groups(store: Store) -> list[Group]:
 
 class UnfamiliarEvents:
     def __init__(self, store: Store) -> None:
-        self._groups = read_groups(store)
+        self._store, self._groups = store, read_groups(store)
+        self._since: dict[str, float] = {}
         self._events: dict[str, Event] = {}
         self._sizes: dict[str, int] = {}
         self._grouped: set[str] = set()
-        self.add([event for group in self._groups for event in group.members])
+        self.add([event for group in self._groups for event in group.members], float(store.get(SINCE) or 0))
 
-    def add(self, events: list[Event]) -> None:
+    def held(self) -> list[tuple[Event, float]]:
+        """Each with the time since which it has been, at the earliest."""
+        grouped = {event.key: event for group in self._groups for event in group.members}
+        oldest = float(self._store.get(SINCE) or self._store.now())
+        return [(event, self._since.get(key, oldest)) for key, event in (grouped | self._events).items()]
+
+    def forget(self, gone: Callable[[Event, float], bool]) -> None:
+        """The rest are to be grouped again."""
+        self._drop(*(event.key for event, since in self.held() if gone(event, since)))
+        self._groups, self._grouped = [], set()
+        self._store.put({STORED_AS: b""})
+
+    def add(self, events: list[Event], since: float = 0.0) -> None:
+        since = since or (self._store.now() if events else 0.0)
         for event in events:
-            key = event.key
+            self._since.setdefault(key := event.key, since)
             self._events[key], self._sizes[key] = event, len(msgspec.json.encode(event))
         while events and (len(self._events) > RECENT or sum(self._sizes.values()) > MAX_BYTES):
             self._drop(next(iter(self._events)))
@@ -66,12 +82,14 @@ class UnfamiliarEvents:
         self._grouped = set(self._events)
         usable = {key: event for key, event in self._events.items() if len(fields.of_events([event]))}
         self._groups = _groups(list(usable.values()), fields, encoder) if len(usable) >= MIN_MEMBERS else []
-        return {STORED_AS: msgspec.json.encode(self._groups)}
+        since = min(self._since.values(), default=self._store.now())
+        return {STORED_AS: msgspec.json.encode(self._groups), SINCE: b"%f" % since}
 
     def _drop(self, *keys: str) -> None:
         for key in keys:
             self._events.pop(key, None)
             self._sizes.pop(key, None)
+            self._since.pop(key, None)
 
 
 def _groups(events: list[Event], fields: Fields, encoder: str) -> list[Group]:

@@ -58,6 +58,17 @@ def _describe(history: History) -> Iterator[Record]:
             "superseded": not stands,
             "none_of_these": False,
         }
+    outcomes = [example for example in history.examples if example.source == "outcome"]
+    for outcome in outcomes:
+        if outcome.by:
+            yield {
+                "labeller": outcome.by,
+                "role": "expert",
+                "label": outcome.label,
+                "answered_at": outcome.at,
+                "superseded": outcome is not outcomes[-1],
+                "none_of_these": False,
+            }
     for answer in history.answers:
         if not answer.undo:
             yield {

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from msgspec import structs
+
 from labelsieve.core.classes import Classes
-from labelsieve.core.messages import Answer, Change, Entry, Example, Question, key_of
+from labelsieve.core.messages import Answer, Change, Entry, Erased, Event, Example, Question, key_of
 from labelsieve.loop import setting_aside
 from labelsieve.loop.accuracy import AuditLog
 from labelsieve.loop.budgets import Budgets
 from labelsieve.loop.call_budgets import CallBudget
 from labelsieve.loop.changes import Changes, counter_of
+from labelsieve.loop.erasure import is_erased, remains_of
 from labelsieve.loop.history import TRUSTED_PREFIX, History
 from labelsieve.loop.store import Store
 from labelsieve.loop.task_classes import Orphans, known_classes, note_additions
@@ -23,14 +26,19 @@ def read_histories(store: Store, keys: Collection[str]) -> list[History]:
 
 def all_histories(store: Store) -> Iterator[list[History]]:
     """Every event in the ledger once, in the order in which they entered it, a page at a time."""
-    for page in store.pages():
-        opened = {(entry.key, entry.id): None for entry in page if isinstance(entry, Example | Question)}
-        histories = read_histories(store, dict.fromkeys(key for key, _ in opened))
-        yield [history for history in histories if (history.key, history.first.id) in opened]
+    return (_opened_in(page, store) for page in store.pages())
+
+
+def _opened_in(page: Sequence[Entry], store: Store) -> list[History]:
+    opened = {(entry.key, entry.id): None for entry in page if isinstance(entry, Example | Question)}
+    histories = read_histories(store, dict.fromkeys(key for key, _ in opened))
+    return [
+        history for history in histories if not history.erased and (history.key, history.first.id) in opened
+    ]
 
 
 class Ledger:
-    """Holds only what is open or recent, so its memory does not grow with the ledger."""
+    """Holds only what is open or recent, and the hashes of what was erased."""
 
     def __init__(self, task: Task, store: Store) -> None:
         self.store = store
@@ -40,6 +48,7 @@ class Ledger:
         self.classes = known_classes(task, self._counters)
         """It grows in place, and is replaced when a class goes."""
         self.changes = Changes(self._counters)
+        self.erased: set[str] = set()
         self.orphans = Orphans()
         self.split_off: dict[str, None] = {}
         """Keys of the events that a split chose to ask about again."""
@@ -58,8 +67,14 @@ class Ledger:
 
     def replay(self) -> Iterator[list[History]]:
         """Follow the stored ledger from its start, and yield each event's history once."""
-        for histories in all_histories(self.store):
-            now = self.store.now()
+        for page in self.store.pages():
+            histories, now = _opened_in(page, self.store), self.store.now()
+            for erased in (entry for entry in page if isinstance(entry, Erased)):
+                self.erased.add(erased.key)
+                for charge in erased.charges:
+                    self.budgets.charge(charge)
+                    if charge.to in self.calls:
+                        self.calls[charge.to].charge(charge)
             for history in histories:
                 for question in history.questions.values():
                     self.budgets.charge(question)
@@ -81,10 +96,12 @@ class Ledger:
         """Append the new entries, with their counts, in one step. Returns the histories that changed."""
         before = self.histories(dict.fromkeys(entry.key for entry in entries))
         after: dict[str, History] = {}
-        new = []
-        for entry in entries:
-            key = entry.key
+        new, now = [], self.store.now()
+        for given in entries:
+            entry, key = structs.replace(given, at=now) if isinstance(given, Example) else given, given.key
             history = after.get(key, before[key])
+            if not history.entries and isinstance(entry, Example | Question) and self.is_erased(entry.event):
+                continue
             if not history.holds(entry):
                 after[key] = History(key, [*history.entries, entry])
                 new.append(entry)
@@ -108,7 +125,6 @@ class Ledger:
         elif any(name.startswith(TRUSTED_PREFIX) for name in changes):
             after = self.histories(self._follow_classes()) | after
 
-        now = self.store.now()
         for entry in new:
             if isinstance(entry, Question):
                 self.budgets.charge(entry)
@@ -124,6 +140,29 @@ class Ledger:
         """Record it in one step with all that it sets aside or brings back."""
         histories = (history for page in all_histories(self.store) for history in page)
         self.record(setting_aside.after_change(change, histories, self.classes, self.changes), change=change)
+
+    def erase(self, keys: Collection[str], change: Change) -> None:
+        """Record in one step that these events no longer count. Their entries are still to be blanked."""
+        histories = [history for history in self.histories(keys).values() if not history.erased]
+        counters = self._counters.copy()
+        for history in histories:
+            counters.subtract(history.tally())
+        # A class outlasts the last of its labels.
+        left = known_classes(self._task, counters)
+        change = structs.replace(
+            change, into=tuple(name for name in self.classes.names if not left.find(name))
+        )
+        self.record(list(map(remains_of, histories)), change=change)
+        self.erased.update(keys)
+        for history in histories:
+            self.budgets.close(history)
+            for budget in self.calls.values():
+                budget.close(history)
+        for audits in (self.audits, self.reference):
+            audits.forget(self.erased)
+
+    def is_erased(self, event: Event) -> bool:
+        return bool(self.erased) and is_erased(event, self.erased)
 
     @property
     def labels(self) -> int:

@@ -8,11 +8,14 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Answer, Example, Outcome, fingerprint
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.values import MAX_RECORD_BYTES, TOO_LONG, check_depth
+from labelsieve.loop.erasure import WAS_ERASED
 from labelsieve.loop.history import History
 from labelsieve.loop.ledger import Ledger
 
 
 def admit_answer(answer: Answer, history: History, ledger: Ledger, now: float) -> Answer:
+    if history.erased:
+        raise InputError(WAS_ERASED)
     question = history.questions.get(answer.question)
     if question is None:
         raise InputError(f"this task never asked the question {answer.question!r}")
@@ -53,4 +56,5 @@ def admit_outcome(outcome: Outcome, fields: Fields, classes: Classes, events_see
     except InputError as error:
         raise InputError(f"the outcome's event cannot be used: {error}") from None
     fields.batch([outcome.event.data], [outcome.event.id])
-    return Example(fingerprint("outcome", outcome.id, label), outcome.event, label, "outcome", events_seen)
+    name = fingerprint("outcome", outcome.id, label)
+    return Example(name, outcome.event, label, "outcome", events_seen, by=outcome.by)

@@ -41,6 +41,14 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def replace(self, entries: Mapping[int, Entry]) -> None:
+        """Overwrite the entries of these numbers, each with one about the same event."""
+
+    @abstractmethod
+    def scrub(self) -> str | None:
+        """Rid the store's files of all that was overwritten. Returns the reason if that cannot be done."""
+
+    @abstractmethod
     def length(self) -> int: ...
 
     @abstractmethod
@@ -80,6 +88,13 @@ class Store(ABC):
     @abstractmethod
     def keep_copy(self, name: str) -> None:
         """Copy all that is stored, whole or not at all, in place of any earlier copy of this name."""
+
+    @abstractmethod
+    def copied(self, copy: str, name: str) -> bytes | None:
+        """A named value of that copy, which is empty if it has none. None if there is no such copy."""
+
+    @abstractmethod
+    def drop_copy(self, name: str) -> None: ...
 
     @abstractmethod
     def upgrade(self, counts: Mapping[str, int], version: int) -> None:

@@ -30,6 +30,7 @@ from labelsieve.loop.audits import Sampler
 from labelsieve.loop.background import Background
 from labelsieve.loop.calls import Caller, class_cases
 from labelsieve.loop.encodings import KeptEncodings
+from labelsieve.loop.erasure import WAS_ERASED, without
 from labelsieve.loop.groups import UnfamiliarEvents
 from labelsieve.loop.history import History
 from labelsieve.loop.ledger import Ledger, all_histories
@@ -62,12 +63,11 @@ class Trainer:
         learner_for(task)
         self.ledger = Ledger(task, store)
         self.learner = self._new_learner()
-        self.sample = KeptSample(self.learner.sample_size)
+        self.sample = KeptSample(self.learner.sample_size, store)
         self.held_out = held_out
         self.unfamiliar = UnfamiliarEvents(store)
         self.router = Router(task, store, self.ledger.reference, held_out)
-        auditor = self.ledger.calls.get(task.routing.reference, self.ledger.budgets)
-        self.sampler = Sampler(auditor.audits, store.now())
+        self.sampler = self._new_sampler()
         self.caller = Caller(self) if task.labellers else None
         encoder = task.learner.get("encoder", TFIDF)
         self.encodings = None if encoder == TFIDF else KeptEncodings(encoder, store)
@@ -86,7 +86,7 @@ class Trainer:
         self._excluded: Sequence[str] = ()
         self._features: frozenset[str] = frozenset()
         self._version = max(store.number("model_version"), version_floor)
-        self._observe(self.sample.load(store, self.fields))
+        self._observe(self.fields.of_events(self.sample.events()))
         self._learn_class_names()
         for histories in self.ledger.replay():
             self._learn(histories)
@@ -116,6 +116,20 @@ class Trainer:
     def change(self, change: Change) -> None:
         self.ledger.change(change)
         self._learn([])
+
+    def forget(self) -> None:
+        """After an erasure, learn from nothing: a learner keeps rows and words of all that it has seen."""
+        self.pool.remove(
+            [row for row in range(len(self.pool.events)) if self.ledger.is_erased(self.pool.event(row))]
+        )
+        self._release, self._stored, self._features = None, False, frozenset()
+        self.serve(None)
+        self._start_over()
+
+    def drop_draws(self) -> None:
+        """Forget the events that were drawn for audits to come, as a restart does."""
+        endless, self.sampler = self.sampler.endless, self._new_sampler()
+        self.sampler.endless = endless
 
     def serve(self, pinned: Release | None) -> None:
         """Publish this model in place of the learner's. Audits of other models do not certify it."""
@@ -157,10 +171,14 @@ class Trainer:
     def consider(self, shortlist: Shortlist, *, published: bool = True, fresh: bool = True) -> None:
         """Unless its events are `fresh`, the model may have learned them, so their audits certify nothing."""
         self._declined = None
+        if self.ledger.erased:
+            shortlist = without(shortlist, self.ledger.is_erased)
         self.pool.add(shortlist.candidates)
         self.unfamiliar.add(shortlist.unfamiliar)
         self.sampler.add(shortlist.draws, self.router.setup if fresh else "", published=published)
         self.router.observe(shortlist.draws, self.events_seen(), fresh=fresh)
+        if len(shortlist.sample):
+            self.sample.add(shortlist.sample)
         self._observe(shortlist.sample)
 
     def ask(self, *, final: bool = False) -> list[Question]:
@@ -285,7 +303,7 @@ class Trainer:
         if self._classes is not self.ledger.classes:
             self._start_over()
             return
-        if not histories:
+        if not (histories := [history for history in histories if not history.erased]):
             return
         classes, now, cases = self.ledger.classes, self.store.now(), []
         events = self.fields.of_events([history.event for history in histories])
@@ -312,8 +330,7 @@ class Trainer:
         self._classes, self.learner, self.unusable = self.ledger.classes, self._new_learner(), 0
         if self._background:
             self.learner.refit_in(self._background)
-        if len(sample := self.sample.events(self.fields)):
-            self.learner.observe(sample)
+        self._observe(self.fields.of_events(self.sample.events()))
         self._learn_class_names()
         for histories in all_histories(self.store):
             for history in histories:
@@ -322,10 +339,17 @@ class Trainer:
 
     def _kept(self, outcome: Outcome) -> Outcome:
         """An event from before `input.drop` keeps its fields, or it would be another event."""
-        event = outcome.event
-        if not (event and self.fields.dropped) or self.ledger.histories([event.key])[event.key].entries:
+        if (event := outcome.event) is None:
             return outcome
-        return structs.replace(outcome, event=Event(event.id, self.fields.kept(event.data)))
+        if self.fields.dropped and not self.ledger.histories([event.key])[event.key].entries:
+            event = Event(event.id, self.fields.kept(event.data))
+        if self.ledger.is_erased(event):
+            raise InputError(WAS_ERASED)
+        return structs.replace(outcome, event=event)
+
+    def _new_sampler(self) -> Sampler:
+        auditor = self.ledger.calls.get(self.task.routing.reference, self.ledger.budgets)
+        return Sampler(auditor.audits, self.store.now())
 
     def _new_learner(self) -> Learner:
         return learner_for(under_present_names(self.task, self.ledger.classes))
@@ -336,5 +360,4 @@ class Trainer:
 
     def _observe(self, sample: Batch) -> None:
         if len(sample):
-            self.sample.add(sample)
             self.learner.observe(sample)

@@ -6,15 +6,19 @@ from msgspec import structs
 
 from labelsieve.core.messages import Amendment, Example
 from labelsieve.loop.trainer import Trainer
+from labelsieve.maintenance.erasing import erase, finish_erasure
 from labelsieve.reporting.kept_models import follow_pin, keep_model
 from labelsieve.reporting.publisher import Publisher
 
 
-def amend(trainer: Trainer, amendment: Amendment) -> None:
+def amend(trainer: Trainer, publisher: Publisher, amendment: Amendment) -> None:
     """Doing it twice changes nothing. The sender has checked it, and a restore must not refuse it."""
     change = amendment.change
-    if change and change.id in trainer.ledger.changes.ids:
+    if (change.id if change else amendment.id) in trainer.ledger.changes.ids:
         return
+    if amendment.erase:
+        erase(trainer, amendment)
+        finish_erasure(trainer, publisher)
     if amendment.keep_model:
         keep_model(trainer, before_change=True)
     if change:
@@ -36,7 +40,7 @@ def amend_and_refit(
 ) -> Iterator[None]:
     """For an embedded task. Yields as each is recorded, and ends when the new model is stored."""
     for amendment in amendments:
-        amend(trainer, amendment)
+        amend(trainer, publisher, amendment)
         yield
     trainer.learner.finish()
     publisher.save_all()

@@ -14,10 +14,12 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import MAX_NAME, Action, Amendment, Change, Example
 from labelsieve.inputs.fields import Fields
 from labelsieve.loop.changes import Changes
+from labelsieve.loop.erasure import condition_for, erased_among
 from labelsieve.loop.history import History
 from labelsieve.loop.ledger import all_histories, read_histories
 from labelsieve.loop.store import PAGE, Store
 from labelsieve.loop.task_classes import known_classes
+from labelsieve.maintenance.erasing import Erasure, Remaining, receipts
 from labelsieve.maintenance.given import Given, as_held, check_classes, given_in_file, given_in_records
 from labelsieve.reporting.kept_models import KeptModel, kept_models
 from labelsieve.reporting.status import Status, read_status
@@ -39,6 +41,8 @@ class Imported(Struct, frozen=True):
     """Rows with no label, which are left out."""
     unknown: dict[str, int]
     """Labels that name no class. They are kept, and count once there is such a class."""
+    erased: int = 0
+    """Rows whose events were erased, which are left out."""
 
 
 class Labeller(Struct, frozen=True):
@@ -165,7 +169,23 @@ class Maintenance:
         if self._changes().pinned is not None:
             self._change("unpin")
 
-    def _import(self, rows: Sequence[Given], trusted: bool, progress: Progress | None) -> Imported:
+    def erase(self, path: str, value: object) -> Erasure:
+        """Erase, for good, every event that has this value at this path, and all that was learned from it."""
+        return self._erase(Amendment(uuid.uuid4().hex, erase=condition_for(path, value)))
+
+    def expire_topics(self) -> list[Remaining]:
+        """Let the topics that keep events for ever drop them. An embedded task has none."""
+        return []
+
+    def _erase(self, amendment: Amendment) -> Erasure:
+        list(self._send([amendment]))
+        # Only a store that was lost this very moment has no receipt.
+        return receipts(self._store).get(amendment.id, Erasure(len(amendment.keys), path_found=True))
+
+    def _import(self, given: Sequence[Given], trusted: bool, progress: Progress | None) -> Imported:
+        pages = (given[start : start + PAGE] for start in range(0, len(given), PAGE))
+        erased = {key for page in pages for key in erased_among(self._store, [row.event for row in page])}
+        rows = [row for row in given if row.key not in erased]
         classes, labels = self._classes(), {}
         said = Counter(vote.label for row in rows for vote in row.votes)
         first_classes = not classes.names
@@ -192,7 +212,8 @@ class Maintenance:
             if progress:
                 progress(done, total)
         unknown = {name: count for name, count in said.most_common() if not found[name]}
-        return Imported(total, len(labels) - total, sum(not row.votes for row in rows), unknown)
+        unlabelled = sum(not row.votes for row in rows)
+        return Imported(total, len(labels) - total, unlabelled, unknown, len(given) - len(rows))
 
     def _in_parts(self, labels: dict[tuple[str, str], Example]) -> Iterator[tuple[Example, ...]]:
         """Those that the ledger lacks, in parts that each fit a Kafka record."""

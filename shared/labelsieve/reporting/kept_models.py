@@ -71,6 +71,10 @@ def _keep(store: Store, release: Release, labels: int, accuracy: Estimate | None
     store.put({_name(model.slot): b"" for model in dropped} | {_name(slot): packed, INDEX: index})
 
 
+def drop_kept_models(store: Store) -> None:
+    store.put(dict.fromkeys([INDEX, *map(_name, range(MAX_KEPT))], b""))
+
+
 def follow_pin(trainer: Trainer) -> None:
     """Have the trainer serve the model that the ledger pins."""
     version = trainer.ledger.changes.pinned
@@ -86,7 +90,7 @@ def follow_pin(trainer: Trainer) -> None:
 def _refit(trainer: Trainer, version: int) -> Release | None:
     """A pinned model that the store has lost is fitted again, on the entries that it had learned."""
     entry, read = trainer.ledger.changes.pinned_entry, 0
-    log.warning("the store has lost the pinned model %d; fitting it again on %d entries", version, entry)
+    log.info("the store no longer has the pinned model %d; fitting it again on %d entries", version, entry)
     with closing(SqliteStore(clock=trainer.store.now)) as then:
         then.take_over()
         while read < entry and (page := trainer.store.read(read, min(PAGE, entry - read))):

@@ -37,7 +37,8 @@ class Search:
     def matches(self, history: History) -> bool:
         if not (own_answer(history, self.labeller) if self.own else history.labellers() or history.examples):
             return False
-        if (self.labeller and self.labeller not in history.labellers()) or (
+        names = history.labellers().union(example.by for example in history.examples)
+        if (self.labeller and self.labeller not in names) or (
             self.label and self.label != self.label_of(history)
         ):
             return False
@@ -53,7 +54,7 @@ class Search:
         page = enumerate(store.read(start, entry - 1 - start), start + 1)
         opened = {(e.key, e.id): number for number, e in page if isinstance(e, Example | Question)}
         for history in read_histories(store, dict.fromkeys(key for key, _ in opened)):
-            if (number := opened.get((history.key, history.first.id))) and self.matches(history):
+            if self.matches(history) and (number := opened.get((history.key, history.first.id))):
                 yield number, history
 
 

@@ -56,3 +56,7 @@ def gain(progress: Progress) -> str | None:
     labels = f"from {progress.halfway:,} to {progress.curve[-1].labels:,} labels"
     value, low, high = (f"{100 * share:+.1f}" for share in (found.value, found.low, found.high))
     return f"{labels}, accuracy moved {value} points ({low} to {high})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

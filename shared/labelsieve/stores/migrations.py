@@ -10,6 +10,7 @@ from labelsieve.loop.ledger import all_histories
 from labelsieve.loop.store import Store
 from labelsieve.stores.format import FORMAT
 
+COPIES = {number: f"format-{number}" for number in range(1, FORMAT)}
 _STREAM_COUNTERS = ("events", "rejected", "skipped", "missed")
 """The only ones that do not follow from the ledger."""
 
@@ -20,7 +21,7 @@ def take_over(store: Store) -> None:
     store.take_over()
     if (found := store.format()) < FORMAT:
         # 2. Keep a copy, with which the earlier release can go on.
-        store.keep_copy(f"format-{found}")
+        store.keep_copy(COPIES[found])
         # 3. Change the contents and the format's number in one write.
         store.upgrade(_corrections(store), FORMAT)
 

@@ -10,7 +10,10 @@ from labelsieve.core.messages import Entry
 from labelsieve.loop.store import PAGE, Span, Store
 from labelsieve.stores.format import FORMAT, check_format, decode_entry, encode_entry
 from labelsieve.stores.redis_client import connect, redis_errors
+from labelsieve.stores.redis_files import rewrite_files
 
+SHORTLISTS, DEFERRALS = "shortlists", "deferrals"
+"""The inboxes that hold events."""
 MAX_WAITING_MESSAGES = 64
 _KEYS = ("named", "ledger", "index", "counters", "sources")
 
@@ -38,6 +41,14 @@ return 1
 _PUT = """
 if fenced() then return 0 end
 redis.call('HSET', named, unpack(ARGV, 2))
+return 1
+"""
+_REPLACE = """
+if fenced() then return 0 end
+for i = 2, #ARGV, 2 do
+  if redis.call('HEXISTS', ledger, ARGV[i]) == 0 then return 0 end
+  redis.call('HSET', ledger, ARGV[i], ARGV[i + 1])
+end
 return 1
 """
 # Token, then the format, then (counter, amount) pairs.
@@ -81,12 +92,22 @@ class RedisStore(Store):
             self._client.register_script(_PRELUDE + script)
             for script in (_APPEND, _PUT, _COUNT, _COPY, _UPGRADE)
         )
+        self._replace = self._client.register_script(_PRELUDE + _REPLACE)
 
     def format(self) -> int:
         return check_format(int(self.get("format") or FORMAT), "Redis")
 
     def keep_copy(self, name: str) -> None:
         self._fenced(self._copy, also=[f"{self._prefix}{name}:{key}" for key in _KEYS])
+
+    def copied(self, copy: str, name: str) -> bytes | None:
+        with redis_errors():
+            trainer, value = self._client.hmget(f"{self._prefix}{copy}:named", ["trainer", name])
+        return (value or b"") if trainer else None
+
+    def drop_copy(self, name: str) -> None:
+        with redis_errors():
+            self._client.delete(*(f"{self._prefix}{name}:{key}" for key in _KEYS))
 
     def upgrade(self, counts: Mapping[str, int], version: int) -> None:
         self._fenced(self._upgrade, version, *_flat(counts))
@@ -104,6 +125,14 @@ class RedisStore(Store):
     def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
         rows = chain.from_iterable((entry.key, encode_entry(entry)) for entry in entries)
         self._fenced(self._append, after, len(entries), *rows, *_flat(counts))
+
+    def replace(self, entries: Mapping[int, Entry]) -> None:
+        self._fenced(self._replace, *_flat({str(n): encode_entry(entry) for n, entry in entries.items()}))
+
+    def scrub(self) -> str | None:
+        with redis_errors():
+            self._client.delete(self._prefix + SHORTLISTS, self._prefix + DEFERRALS)
+            return rewrite_files(self._client)
 
     def length(self) -> int:
         with redis_errors():

@@ -66,6 +66,15 @@ class SqliteStore(Store):
             elif not rows or self._query("SELECT * FROM ledger WHERE number > ?", after) != rows:
                 raise FencedError("the ledger is not where this trainer left it")
 
+    def replace(self, entries: Mapping[int, Entry]) -> None:
+        rows = [(encode_entry(entry), number) for number, entry in entries.items()]
+        with self._transaction():
+            self._check_fence()
+            self._db.executemany("UPDATE ledger SET entry = ? WHERE number = ?", rows)
+
+    def scrub(self) -> None:
+        self._query("VACUUM")
+
     def length(self) -> int:
         return int(self._query("SELECT coalesce(max(number), 0) FROM ledger")[0][0])
 
@@ -109,7 +118,7 @@ class SqliteStore(Store):
         return check_format(self._query("PRAGMA user_version")[0][0], self._where)
 
     def keep_copy(self, name: str) -> None:
-        copy = Path(self._where).with_suffix(f".{name}.sqlite")
+        copy = self._copy(name)
         partial = copy.with_suffix(".partial")
         with self._errors():
             partial.unlink(missing_ok=True)
@@ -117,6 +126,17 @@ class SqliteStore(Store):
             with closing(sqlite3.connect(partial)) as target:
                 self._db.backup(target)
             partial.replace(copy)
+
+    def copied(self, copy: str, name: str) -> bytes | None:
+        if not self._copy(copy).is_file():
+            return None
+        with self._errors(), closing(sqlite3.connect(self._copy(copy))) as kept:
+            row = kept.execute("SELECT value FROM named WHERE name = ?", (name,)).fetchone()
+        return bytes(row[0]) if row else b""
+
+    def drop_copy(self, name: str) -> None:
+        with self._errors():
+            self._copy(name).unlink(missing_ok=True)
 
     def upgrade(self, counts: Mapping[str, int], version: int) -> None:
         with self._transaction():
@@ -126,6 +146,9 @@ class SqliteStore(Store):
 
     def close(self) -> None:
         self._db.close()
+
+    def _copy(self, name: str) -> Path:
+        return Path(self._where).with_suffix(f".{name}.sqlite")
 
     def _check_fence(self) -> None:
         if self.get("trainer") != self._token:

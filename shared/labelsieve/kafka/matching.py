@@ -1,0 +1,45 @@
+"""Finding the events to erase that only the topics hold, which a replay would bring to the store."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+from aiokafka import ConsumerRecord
+
+from labelsieve.core.errors import InputError
+from labelsieve.core.messages import Condition, Event, Outcome, read_reply
+from labelsieve.inputs.fields import Fields
+from labelsieve.kafka.events import EventDecoder
+from labelsieve.kafka.health import Health
+from labelsieve.kafka.scan import scanner
+from labelsieve.kafka.topics import Topics
+from labelsieve.loop.erasure import Matcher
+from labelsieve.task import Task
+
+
+def match_topics(task: Task, condition: Condition, answers_read: int) -> Matcher:
+    """Reads the whole events topic, and the outcomes that the trainer has yet to take."""
+    topics, decoder = Topics(task), EventDecoder(fields := Fields(task.input))
+    matcher = Matcher(condition, fields)
+
+    def events_in(record: ConsumerRecord) -> Iterator[Event]:
+        if record.topic == topics.events:
+            for row, data in enumerate(decoder.rows_of(record.value, record.headers)):
+                yield Event(
+                    fields.id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}", data
+                )
+        elif isinstance(reply := read_reply(record.value or b""), Outcome) and reply.event:
+            yield reply.event
+
+    async def read(topic: str, start: int) -> None:
+        async with scanner(topic, Health()) as records:
+            for partition, (first, end) in (await records.bounds()).items():
+                async for page in records.pages(partition, min(max(first, start), end), end):
+                    for record in page:
+                        with suppress(InputError, RecursionError):
+                            for event in events_in(record):
+                                matcher.take(event, raw=True)
+
+    asyncio.run(read(topics.events, 0))
+    asyncio.run(read(topics.answers, answers_read))
+    return matcher
