@@ -64,6 +64,22 @@ groups:
           summary: The accuracy of {{ $labels.task }} has fallen to {{ $value | humanizePercentage }} or less.
           runbook: docs/guides/monitor.md#accuracyfalling
 
+      - alert: ModelRegressed
+        expr: max by (task) (labelsieve_better_model_version) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.task }} serves a model that is clearly worse than model {{ $value | printf "%.0f" }}.'
+          runbook: docs/guides/monitor.md#modelregressed
+
+      - alert: LanguageModelPaused
+        # The window carries the pause across a learner's restart, which forgets it until the next call fails.
+        expr: max by (task, labeller) (max_over_time(labelsieve_llm_paused[2m])) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Calls to {{ $labels.labeller }} for {{ $labels.task }} have failed for 15 minutes.
+          runbook: docs/guides/monitor.md#languagemodelpaused
+
       - alert: LabellerUnreliable
         # Someone who has left stays unreliable for ever, so only those still answering count.
         expr: |

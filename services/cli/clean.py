@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from labelsieve.maintenance import cleaning
 from labelsieve.maintenance.given import without_labels
 from labelsieve.reporting.export import check_target, export_file, format_of
+from labelsieve.reporting.sentences import counted
 from labelsieve.task import Input
 
 from .options import FILE, label_columns_option
@@ -37,11 +38,13 @@ def clean(file: Path, out: Path, columns: tuple[str, ...], encoder: str | None) 
 
     given = [row for row in found.rows if row.given]
     changed, wrong = sum(row.label != row.given for row in given), sum(row.suspicion for row in given)
-    lines = [f"Wrote {len(found.rows):,} rows to {out}. Sort them by suspicion, and check the first."]
+    lines = [
+        f"Wrote {counted(len(found.rows), 'row')} to {out}. Sort them by suspicion, and check the first."
+    ]
     lines += [f"The model doubts about {wrong:,.0f} of {len(given):,} labels, and changed {changed:,}."]
     lines += ["It cannot see a mistake that is made consistently.", "The most doubted classes:"]
     doubts = list(found.doubt_by_class().items())[:_SHOWN]
-    lines += [f"  {name}: {doubt:.0%} of {count:,} rows" for name, (doubt, count) in doubts]
+    lines += [f"  {name}: {doubt:.0%} of {counted(count, 'row')}" for name, (doubt, count) in doubts]
     if len(found.reliability) > 1:
         worst = sorted(found.reliability.items(), key=lambda item: item[1])[:_SHOWN]
         lines += [

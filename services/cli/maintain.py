@@ -99,7 +99,9 @@ def import_labels(
         raise click.UsageError("several label columns name their own labellers, so leave out --labeller")
 
     def progress(done: int, total: int) -> None:
-        say(f"Recorded {done:,} of {total:,} labels." + " Fitting." * (done == total and state is not None))
+        say(
+            f"Recorded {done:,} of {counted(total, 'label')}." + " Fitting." * (done == total and bool(state))
+        )
 
     with _importing(file, columns, labeller, state, task_file) as maintenance:
         found = maintenance.import_file(
@@ -151,7 +153,7 @@ def backlog(task_file: Path) -> None:
     with threadpool_limits(1):
         found = label_backlog(load_task(task_file))
     gone = f" {found.gone:,} more events are no longer on their topic." * bool(found.gone)
-    say(f"Wrote {found.labelled:,} predictions to {found.topic}.{gone}")
+    say(f"Wrote {counted(found.labelled, 'prediction')} to {found.topic}.{gone}")
 
 
 @click.group()

@@ -21,6 +21,7 @@ from labelsieve.loop.scores import in_parts, score
 from labelsieve.loop.trainer import Trainer
 from labelsieve.reporting.export import Format, export_file, export_text, format_of
 from labelsieve.reporting.publisher import Publisher
+from labelsieve.reporting.sentences import counted
 from labelsieve.reporting.status import read_status
 from labelsieve.stores import migrations
 from labelsieve.stores.models import load_model, save_model, withdraw_model
@@ -93,7 +94,7 @@ def export(file: Path | None, state: Path | None, task_file: Path | None, kind: 
         if file is None:
             export_text(labels, sys.stdout, kind)
         else:
-            click.echo(f"Wrote {export_file(labels, file, kind):,} events to {file}.", err=True)
+            click.echo(f"Wrote {counted(export_file(labels, file, kind), 'event')} to {file}.", err=True)
 
 
 @click.command()

@@ -85,6 +85,7 @@ def print_status(status: Status) -> None:
     rows += [
         ("Model", f"{report.learner}, {model}"),
         *([("Pinned", f"model {report.pinned} is served, and not the latest")] if report.pinned else []),
+        *([("Worse than before", report.better_model.describe())] if report.better_model else []),
         *_classifiers(status),
         ("Classes", f"{len(report.classes):,}"),
     ]

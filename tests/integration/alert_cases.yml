@@ -170,3 +170,26 @@ tests:
         exp_samples:
           - { labels: '{task="drifted"}', value: 1 }
           - { labels: '{task="lapsed"}', value: 1 }
+
+  - name: a better kept model, and a language model that stays paused but not one that recovers
+    interval: 1m
+    input_series:
+      - { series: 'labelsieve_better_model_version{task="worse"}', values: 0x10 1798747200123x10 }
+      - { series: 'labelsieve_better_model_version{task="fine"}', values: 0x20 }
+      - { series: 'labelsieve_llm_paused{task="t", labeller="down"}', values: 1x8 0 1x11 }
+      - { series: 'labelsieve_llm_paused{task="t", labeller="busy"}', values: 1x5 0x5 1x10 }
+    alert_rule_test:
+      - alertname: ModelRegressed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, task: worse }
+            exp_annotations:
+              summary: worse serves a model that is clearly worse than model 1798747200123.
+              runbook: docs/guides/monitor.md#modelregressed
+      - alertname: LanguageModelPaused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, task: t, labeller: down }
+            exp_annotations:
+              summary: Calls to down for t have failed for 15 minutes.
+              runbook: docs/guides/monitor.md#languagemodelpaused

@@ -23,9 +23,9 @@ from labelsieve.loop.groups import read_groups
 from labelsieve.loop.history import History
 from labelsieve.loop.sample import unpack_sample
 from labelsieve.loop.task_classes import ADDED_AT_PREFIX, known_classes
-from labelsieve.reporting.kept_models import INDEX, kept_models
+from labelsieve.reporting.kept_models import kept_models, load_kept
 from labelsieve.stores.format import encode_entry
-from labelsieve.stores.models import load_model, unpack
+from labelsieve.stores.models import load_model
 from labelsieve.task.settings import count_per_period
 from tests.support.topics import read_topic, read_values
 from tests.support.waiting import PATIENCE_SECONDS
@@ -291,7 +291,7 @@ def _model(rig, ledger):
         wanted = {(tuple(history.event.data["x"]), label) for history, label in given if label}
         for model in kept_models(rig.store):
             if report and model.version == report.pinned:
-                wanted = _rows(unpack(rig.store.get(f"{INDEX}:{model.slot}")))
+                wanted = _rows(load_kept(rig.store, model))
         missing += _rows(release) ^ wanted
     return {
         "an answer is not in the model": missing,

@@ -228,3 +228,22 @@ def test_an_unknown_label_is_not_called_a_class(tmp_path):
     said = run("import", file, "--labeller", "old", "--task", task, "--state", tmp_path / "state").output
     assert "no class, such as 'zebra'" in said
     assert "class of its own" not in said
+
+
+def test_a_model_that_is_clearly_worse_names_the_better_one_until_that_is_pinned():
+    def stream(seed):
+        for step in range(10):
+            clock.now += 1
+            loop.classify(blobs(20, 100 * seed + step))
+            answer_truly(loop, loop.ask())
+        return loop.status().report.better_model
+
+    clock, budget = Clock(), {"labeller": {"total": 0}, "expert": {"share": 0.25}}
+    with with_examples(make_loop(clock=clock, audit={"share": 1}, budget=budget)) as loop:
+        assert stream(1) is None
+        teach(loop, "bad", 1000, say=SWAPPED.get, trusted=True)
+        better = stream(2)
+        assert (better.won >= 15, better.lost) == (True, 0)
+        loop.maintenance.pin(better.version)
+        assert predicted(loop) == ["a", "b", "c"]
+        assert stream(3) is None

@@ -22,6 +22,7 @@ class Changes:
         """Each labeller, and since when."""
         self.pinned: int | None = None
         self.pinned_entry = 0
+        self.latest_at = 0.0
         self.erasure = ""
         """The id of the latest."""
         self.names: dict[str, str] = {}
@@ -42,6 +43,7 @@ class Changes:
 
     def _follow(self, change: Change) -> None:
         self.ids.add(change.id)
+        self.latest_at = change.at
         match change.action:
             case "exclude":
                 self.excluded[change.name] = change.at

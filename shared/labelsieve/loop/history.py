@@ -63,6 +63,11 @@ class History:
     def event(self) -> Event:
         return self.first.event
 
+    @property
+    def entered_at(self) -> float:
+        """0 for an example of format 1."""
+        return self.first.asked_at if isinstance(self.first, Question) else self.first.at
+
     def holds(self, entry: Entry) -> bool:
         """An erased event takes no more entries."""
         if self.erased:

@@ -157,7 +157,7 @@ def _older_than(cutoff: float, store: Store) -> list[str]:
     old: list[str] = []
     undated: list[str] = []
     for history in (history for page in all_histories(store) for history in page):
-        if not (at := first.at if isinstance(first := history.first, Example) else first.asked_at):
+        if not (at := history.entered_at):
             undated.append(history.key)
         elif at < cutoff:
             old += [*undated, history.key]

@@ -37,11 +37,17 @@ class KeptModel(Struct, frozen=True):
     slot: int
     entry: int = 0
     """The last ledger entry that it has learned."""
+    kept_at: float = 0.0
+    events_seen: int = 0
 
 
 def kept_models(store: Store) -> list[KeptModel]:
     """Oldest first."""
     return msgspec.json.decode(store.get(INDEX) or b"[]", type=list[KeptModel])
+
+
+def load_kept(store: Store, model: KeptModel) -> Release:
+    return unpack(store.get(_name(model.slot)) or b"")
 
 
 def keep_model(trainer: Trainer, *, before_change: bool = False) -> None:
@@ -67,7 +73,8 @@ def _keep(store: Store, release: Release, labels: int, accuracy: Estimate | None
         dropped.append(kept.pop(0))
     slot = min(set(range(MAX_KEPT)) - {model.slot for model in kept})
     about = release.version, release.made_at, labels, release.model.classes, accuracy, len(packed), slot
-    index = msgspec.json.encode([*kept, KeptModel(*about, release.entry)])
+    when = release.entry, store.now(), store.counters().get("events", 0)
+    index = msgspec.json.encode([*kept, KeptModel(*about, *when)])
     store.put({_name(model.slot): b"" for model in dropped} | {_name(slot): packed, INDEX: index})
 
 
@@ -80,9 +87,8 @@ def follow_pin(trainer: Trainer) -> None:
     version = trainer.ledger.changes.pinned
     if version == (trainer.pinned.version if trainer.pinned else None):
         return
-    slots = [model.slot for model in kept_models(trainer.store) if model.version == version]
-    if slots:
-        trainer.serve(unpack(trainer.store.get(_name(slots[0])) or b""))
+    if found := [model for model in kept_models(trainer.store) if model.version == version]:
+        trainer.serve(load_kept(trainer.store, found[0]))
     else:
         trainer.serve(None if version is None else _refit(trainer, version))
 

@@ -107,6 +107,8 @@ class TaskCollector(Collector):
         yield metric("labeller_answers_total", "Answers by each of those labellers.", answers, "labeller")
         yield metric("drift_ratio", "From 0, no drift, to 1, an outdated model.", report.drift)
         yield metric("model_version", "The latest model's version.", report.model_version)
+        better = report.better_model.version if report.better_model else 0
+        yield metric("better_model_version", "A kept model that clearly beats the served one, or 0.", better)
         yield metric("report_timestamp_seconds", "When the trainer last reported.", report.at)
         budgets = report.budgets.items()
         left = {

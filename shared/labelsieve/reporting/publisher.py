@@ -17,6 +17,7 @@ from labelsieve.reporting.kept_models import follow_pin, keep_model
 from labelsieve.reporting.labellers import compare
 from labelsieve.reporting.progress import LearningCurve, Point, Progress
 from labelsieve.reporting.quality import CONFUSIONS_SHOWN, Checked, Confusion, Quality, check, quality
+from labelsieve.reporting.regression import RegressionWatch
 from labelsieve.reporting.search import MAX_SUSPECTS, SUSPECTS
 from labelsieve.reporting.status import Report
 from labelsieve.stores.models import save_model, withdraw_model
@@ -37,6 +38,7 @@ class Publisher:
         self._progress: Progress | None = None
         self._parts = Parts()
         self._doubted_by: Model | None = None
+        self._regression = RegressionWatch(trainer)
         follow_pin(trainer)
 
     def save_model(self, release: Release | None, *, whole: bool = False) -> None:
@@ -155,6 +157,7 @@ class Publisher:
             reliability_intervals=dict(insight.intervals),
             excluded=tuple(insight.excluded),
             pinned=trainer.pinned.version if trainer.pinned else None,
+            better_model=self._regression.better_model(),
             classifiers=dict(insight.classifiers),
             calls={name: budget.status(now, seen) for name, budget in ledger.calls.items()},
             comparison=compare(trainer.task, cases, trainer.learner.verdicts()) if cases else [],

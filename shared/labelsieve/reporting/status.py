@@ -21,6 +21,22 @@ from labelsieve.stores.migrations import read_counters
 from labelsieve.task import Task
 
 
+class BetterModel(Struct, frozen=True):
+    """A kept model that has clearly beaten the served one, on audits that neither had learned."""
+
+    version: int
+    audits: int
+    won: int
+    lost: int
+    """Those that only it got right, and those that only the served one did."""
+
+    def describe(self) -> str:
+        return (
+            f"model {self.version} was right where the served one was wrong in {self.won:,} of the last "
+            f"{self.audits:,} audits, and the other way round in {self.lost:,}; see `labelsieve models pin`"
+        )
+
+
 class Report(Struct, frozen=True):
     """What only the trainer knows. It is stored for others to read."""
 
@@ -52,6 +68,7 @@ class Report(Struct, frozen=True):
     """The share of the model that each carries."""
     pinned: int | None = None
     """The kept model that is served in place of the latest."""
+    better_model: BetterModel | None = None
     calls: dict[str, CallStatus] = {}
     comparison: list[ClassComparison] = []
 
