@@ -14,16 +14,16 @@ from labelsieve.reporting.kept_models import kept_models, load_kept
 from labelsieve.reporting.quality import accuracy
 
 FIRST_LABELS, STEP, EVENTS, NOISE, SECONDS_PER_STEP = 1000, 200, 6000, 0.2, 28_800
+IMPORTED = 2000
 TABLES = {
     "name": "regressions",
-    "learner": {"classifiers": ["linear"]},
     "audit": {"share": 1, "window": "30d"},
     "budget": {"labeller": {"share": 0.02, "open": 100}, "expert": {"share": 0.05, "open": 100}},
 }
 
 
 def run(train, test, spoilt, seed):
-    """After 1,000 events, a trusted import gives `spoilt` classes another's name."""
+    """After 1,000 events, comes a trusted import in which `spoilt` classes have each other's names."""
     rng, now = np.random.default_rng(seed), [0.0]
     data, classes = train.take(rng.permutation(len(train))), sorted(set(train.labels))
     records = [{"id": str(n), "x": row} for n, row in enumerate(data.events.numbers.tolist())]
@@ -37,13 +37,10 @@ def run(train, test, spoilt, seed):
         for start in range(FIRST_LABELS, FIRST_LABELS + EVENTS, STEP):
             now[0] += SECONDS_PER_STEP
             if spoilt and start == 2 * FIRST_LABELS:
-                rows = [row for row in range(FIRST_LABELS + EVENTS, len(data)) if data.labels[row] in swapped]
-                wrong = [swapped[data.labels[row]] for row in rows]
-                loop.maintenance.import_labels(
-                    [records[row] for row in rows], wrong, labeller="bad", trusted=True
-                )
-                before = load_kept(loop.store, kept_models(loop.store)[-1]).model
-                loss = accuracy(before, test) - accuracy(loop.trainer.release().model, test)
+                loss, rows = accuracy(loop.trainer.release().model, test), slice(FIRST_LABELS + EVENTS, None)
+                wrong = [swapped.get(label, label) for label in data.labels[rows][:IMPORTED]]
+                loop.maintenance.import_labels(records[rows][:IMPORTED], wrong, labeller="bad", trusted=True)
+                loss -= accuracy(loop.trainer.release().model, test)
                 audits_before = loop.status().totals.audits_answered
             loop.classify(records[start : start + STEP])
             while questions := loop.ask():
@@ -66,11 +63,11 @@ def run(train, test, spoilt, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     seeds = range(parser.parse_args().seeds)
     train, test = load_split("letter", "train"), load_split("letter", "test")
     print("| Classes spoilt | Points lost | Runs with an alarm | Audits, median | Named model's least lead |")
-    for spoilt in (0, 2, 4, 10):
+    for spoilt in (0, 5, 8, 16):
         losses, audits, alarms = zip(*(run(train, test, spoilt, seed) for seed in seeds), strict=True)
         leads = [lead for found in alarms for lead in found]
         cells = [spoilt, f"{100 * np.mean(losses):.1f}", f"{sum(map(bool, alarms))} of {len(seeds)}"]

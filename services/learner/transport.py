@@ -28,7 +28,7 @@ from labelsieve.loop.pacing import Pacer
 from labelsieve.loop.release import Release
 from labelsieve.loop.scorer import Shortlist
 from labelsieve.loop.trainer import Trainer
-from labelsieve.maintenance.erasing import AgeLimit
+from labelsieve.maintenance.erasing import AgeLimit, finish_erasure
 from labelsieve.reporting.publisher import Publisher
 from labelsieve.stores.redis import SHORTLISTS, RedisStore
 
@@ -174,6 +174,8 @@ class KafkaTransport:
             self._send_labels([h.key for h in page if (found := h.trusted()) and find(found[0]) in present])
 
     def _report(self) -> None:
+        # A failover may undo the end of an erasure, and leave the ledger as long as it was.
+        finish_erasure(self.trainer, self.publisher)
         self.publisher.save_report()
         verdicts = {key: verdict.label for key, verdict in self.trainer.learner.verdicts().items()}
         self._revised = [key for key, label in verdicts.items() if self._emitted.get(key) != label]

@@ -9,7 +9,13 @@ from kafka.admin import ConfigResource
 
 from labelsieve.core.errors import TaskError
 from labelsieve.core.messages import Role
-from labelsieve.kafka.admin import KafkaUnavailableError, TopicIds, admin_client, create_topics
+from labelsieve.kafka.admin import (
+    KafkaUnavailableError,
+    TopicIds,
+    admin_client,
+    create_topics,
+    warn_if_fragile,
+)
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.retry import waiting_for
 from labelsieve.task import Task
@@ -163,6 +169,7 @@ def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str]) -> None:
     if not (found := settings_of(admin, topic)):
         log.warning("cannot check that %s keeps paid work: the ACLs do not allow DescribeConfigs", topic)
         return
+    warn_if_fragile(admin, topic, {key: {"value": value} for key, value in found.items()})
     loses = {
         "cleanup.policy": found["cleanup.policy"] != wanted["cleanup.policy"],
         "retention.ms": 0 <= int(found["retention.ms"]) < LEAST_RETENTION_MS,
