@@ -1,20 +1,37 @@
 """`labelsieve clean`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from msgspec import structs
 from threadpoolctl import threadpool_limits
 
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.maintenance import cleaning
-from labelsieve.maintenance.given import without_labels
+from labelsieve.maintenance.given import LABELLER_COLUMN, without_labels
 from labelsieve.reporting.export import check_target, export_file, format_of
 from labelsieve.reporting.sentences import counted
 from labelsieve.task import Input
 
 from .options import FILE, label_columns_option
-from .schema import read_table, say, schema_options
+from .schema import infer, overruled, print_schema, read_table, say, schema_options
 
 _SHOWN = 5
+
+
+def read_labelled(path: Path, spec: Input, columns: Sequence[str]) -> Input:
+    """As `read_table`. With a `labeller` column an id is meant to repeat, so the ids are not checked."""
+    if not (spec := overruled(spec)).infer:
+        return read_table(path, spec, columns)[0]
+    schema, sample = infer(path, spec)
+    print_schema(path, schema, sample, columns)
+    several = any(LABELLER_COLUMN in record for record in sample.records)
+    checked = structs.replace(schema.input, id=" ") if several else schema.input
+    for warning in IndexedFile(path, Fields(checked)).warnings():
+        say(f"Warning: {path}: {warning}")
+    return schema.input
 
 
 @click.command()
@@ -29,7 +46,7 @@ def clean(file: Path, out: Path, columns: tuple[str, ...], encoder: str | None) 
     check_target(out)
     if out.resolve() == file.resolve():
         raise click.UsageError("OUT would replace FILE; choose another name")
-    spec, _ = read_table(file, without_labels(Input(infer=True), columns), columns)
+    spec = read_labelled(file, without_labels(Input(infer=True), columns), columns)
     with threadpool_limits(1):
         found = cleaning.clean(
             file, columns=columns, fields=spec, learner={"encoder": encoder} if encoder else {}

@@ -19,9 +19,7 @@ from .schema import say
 
 
 @click.command()
-@click.option(
-    "--where", metavar="PATH=VALUE", required=True, multiple=True, help="A field, and its exact value."
-)
+@click.option("--where", metavar="PATH=VALUE", multiple=True, help="A field, and its exact value.")
 @click.option(
     "--expire-topics",
     is_flag=True,
@@ -31,7 +29,10 @@ from .schema import say
 @on_task
 def erase(task: Maintenance, where: tuple[str, ...], expire_topics: bool, as_json: bool) -> None:
     """Erase every event that matches, and all that was learned from it. This cannot be taken back."""
-    path, equals, value = where[0].partition("=")
+    if expire_topics and not where:
+        _print(Erasure(remaining=tuple(task.expire_topics())), as_json)
+        return
+    path, equals, value = "".join(where).partition("=")
     if len(where) > 1 or not equals:
         raise click.UsageError("give one --where, as in --where customer.email=ann@example.org")
     found = task.erase(path, value)
@@ -43,9 +44,14 @@ def erase(task: Maintenance, where: tuple[str, ...], expire_topics: bool, as_jso
     if lasting and (expire_topics or (found.events and not as_json and _agrees(lasting))):
         topics = {place.where: place for place in task.expire_topics()}
         found = structs.replace(found, remaining=tuple(topics.get(p.where, p) for p in found.remaining))
+    if as_json or found.events or lasting:
+        _print(found, as_json)
+
+
+def _print(found: Erasure, as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.encode(found))
-    elif found.events or lasting:
+    else:
         for line in _what_remains(found.remaining):
             say(line, err=False)
 
@@ -80,7 +86,9 @@ def _what_remains(places: Sequence[Remaining]) -> list[str]:
         elif not place.may_expire:
             lines.append(f"Copies may stay in {place.where}: {place.note}.")
     if lasting := [place.where for place in places if place.may_expire]:
-        lines.append(f"Copies stay for ever in {', '.join(lasting)}. To end that, add --expire-topics.")
+        lines.append(
+            f"Copies stay for ever in {', '.join(lasting)}. To end that: labelsieve erase --expire-topics"
+        )
     gone = [
         f"Copies in {', '.join(names)} will be gone by {day} UTC." for day, names in sorted(by_day.items())
     ]

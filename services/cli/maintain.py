@@ -27,9 +27,10 @@ from labelsieve.stores import migrations
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 
+from .clean import read_labelled
 from .options import FILE, json_option, label_columns_option, load_task, opened, state_option, task_option
 from .run import resumed_or_new
-from .schema import for_later_file, overruled, read_table, say, schema_options
+from .schema import for_later_file, overruled, say, schema_options
 
 _SHOWN = 5
 
@@ -131,7 +132,7 @@ def _importing(
                 task = load_task(task_file) if task_file else resumed_or_new(state, file)
                 spec = overruled(without_labels(task.input, columns))
                 if spec.infer or not task.classes:
-                    spec, _ = read_table(file, spec, columns)
+                    spec = read_labelled(file, spec, columns)
                 say(f"{state} holds no task yet, so this starts one.")
                 yield _of_folder(structs.replace(task, input=spec), store)
                 return

@@ -57,3 +57,6 @@ def test_a_labeller_corrects_their_own_and_the_expert_any(tmp_path):
         page.get_by_role("button", name="Search").click()
         expect(page.locator(".past")).to_have_count(1)
         assert label_of(old[0]["text"]) == ("money", "outcome")
+        page.get_by_label("Labeller").fill("eve")
+        page.get_by_role("button", name="Search").click()
+        expect(page.locator(".past")).to_contain_text("eve")

@@ -247,3 +247,11 @@ def test_a_model_that_is_clearly_worse_names_the_better_one_until_that_is_pinned
         loop.maintenance.pin(better.version)
         assert predicted(loop) == ["a", "b", "c"]
         assert stream(3) is None
+
+
+def test_ids_may_repeat_where_a_column_names_the_labellers(tmp_path):
+    rows = [
+        {"id": n, **r, "label": truth(r), "labeller": who} for n, r in enumerate(blobs(30)) for who in "pq"
+    ]
+    write_csv(tmp_path / "long.csv", rows)
+    assert "Warning" not in run("clean", tmp_path / "long.csv", tmp_path / "out.csv").output

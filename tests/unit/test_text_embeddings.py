@@ -73,7 +73,10 @@ def test_a_new_trainer_does_not_encode_the_ledgers_texts_again(encoder, monkeypa
     encoder._kept.clear()
     with Loop(task, tmp_path) as loop:
         assert loop.predict(records[:1])[0].label == "billing"
+        loop.maintenance.erase("id", records[0]["id"])
+        stored = loop.store.get("encodings:0")
     assert not {record["text"] for record in records} & set(embedded)
+    assert [embeddings.text_key(record["text"]) in stored for record in records[:2]] == [False, True]
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -148,7 +148,7 @@ def _ensure(admin: Any, task: Task) -> Topics:
     created = create_topics(admin, missing) if missing else set()
     for name in (*topics.asked, topics.answers, topics.changes, topics.ledger):
         if name not in created:
-            _keep_paid_work(admin, name, wanted[name][1])
+            _keep_paid_work(admin, name, wanted[name][1], task)
     return topics
 
 
@@ -164,12 +164,14 @@ def alter_settings(admin: Any, topic: str, changes: dict[str, str]) -> str | Non
     return None if result == "OK" else str(result)
 
 
-def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str]) -> None:
+def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str], task: Task) -> None:
     """Mend only what would lose records. A topic that keeps them for longer stays as it is."""
     if not (found := settings_of(admin, topic)):
         log.warning("cannot check that %s keeps paid work: the ACLs do not allow DescribeConfigs", topic)
         return
     warn_if_fragile(admin, topic, {key: {"value": value} for key, value in found.items()})
+    if task.input.erase_after and wanted == EXPIRING and found["retention.ms"] == "-1":
+        log.warning("%s keeps events past input.erase_after; see `labelsieve erase --expire-topics`", topic)
     loses = {
         "cleanup.policy": found["cleanup.policy"] != wanted["cleanup.policy"],
         "retention.ms": 0 <= int(found["retention.ms"]) < LEAST_RETENTION_MS,
