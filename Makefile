@@ -32,9 +32,15 @@ lint: .venv/has-dev
 campaign: .venv/has-dev servers
 	$(BIN)/python -m tests.campaign $(ARGS)
 
-# It needs llama.cpp's llama-server on the PATH, and downloads a model of 270 MB.
-interop: .venv/has-interop
-	$(BIN)/python -m pytest tests/interop/llama_cpp.py $(ARGS)
+# One file: make interop TESTS=tests/interop/test_debezium.py
+TESTS ?= tests/interop
+interop: export PATH := $(PATH):$(CURDIR)/.venv/interop/conda/bin
+interop: .venv/interop/installed
+	$(BIN)/python -m pytest $(TESTS) $(ARGS)
+
+.venv/interop/installed: tests/interop/install.sh $(wildcard tests/interop/maven/*/pom.xml) | .venv/has-interop servers
+	sh tests/interop/install.sh
+	touch $@
 
 servers:
 	sh deploy/install-servers.sh

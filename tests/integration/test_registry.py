@@ -57,6 +57,22 @@ REPLIES = {
     },
     "/subjects/t/versions/1": {"schema": json.dumps(TICKET), "subject": "t", "version": 1, "id": 1},
     "/schemas/ids/4": {"schema": "message T {}", "schemaType": "PROTOBUF"},
+    "/schemas/ids/9": {
+        "schema": 'syntax = "proto3"; import "a/c.proto"; message T { int64 n = 1; C c = 2; bool b = 3; }',
+        "schemaType": "PROTOBUF",
+        "references": [{"name": "a/c.proto", "subject": "c", "version": 1}],
+    },
+    "/subjects/c/versions/1": {
+        "schema": 'syntax = "proto3"; message C { string plan = 1; }',
+        "schemaType": "PROTOBUF",
+        "id": 12,
+    },
+    "/schemas/ids/10": {"schema": 'syntax = "proto3"; message T { Absent a = 1; }', "schemaType": "PROTOBUF"},
+    "/schemas/ids/11": {
+        "schema": "message T {}",
+        "schemaType": "PROTOBUF",
+        "references": [{"name": "../c.proto", "subject": "c", "version": 1}],
+    },
     "/schemas/ids/5": {"schema": json.dumps(record("Chain", next=["null", "Chain"]))},
     "/schemas/ids/6": {"schema": json.dumps(record("Void", items={"type": "array", "items": "null"}))},
     "/schemas/ids/7": {"schema": '{"type": "record"}'},
@@ -130,6 +146,12 @@ def test_framed_json(decode):
     assert decode(framed(2, b'{"x": 1}'), []) == [{"x": 1}]
 
 
+def test_protobuf_with_a_referenced_schema(decode):
+    assert decode(framed(9, b"\x00\x08\x07\x12\x05\x0a\x03pro"), []) == [
+        {"n": 7, "c": {"plan": "pro"}, "b": False}
+    ]
+
+
 def test_debezium_in_avro_with_a_referenced_schema(decode):
     created = avro({"before": None, "after": WRITTEN, "op": "c"}, TICKET, CHANGE)
     deleted = avro({"before": WRITTEN, "after": None, "op": "d"}, TICKET, CHANGE)
@@ -143,7 +165,11 @@ def test_debezium_in_avro_with_a_referenced_schema(decode):
         (99, b"", "has no schema 99"),
         (1, b"\x02", "does not fit Avro schema 1"),
         (1, avro(WRITTEN, TICKET) + b"x", "left over"),
-        (4, b"", "is PROTOBUF"),
+        (4, b"", "does not fit Protobuf schema 4"),
+        (4, b"\x02\x0a", "names message 5, and there are 1"),
+        (4, b"\x00\xff", "does not fit Protobuf schema 4"),
+        (10, b"\x00", "Protobuf schema 10 cannot be read.*Absent"),
+        (11, b"\x00", "is not a relative path"),
         (5, b"\x02" * 100_000, "contains itself"),
         (6, b"\xfe" * 8 + b"\x01", "hold nothing"),
         (7, b"", "cannot be read"),

@@ -14,6 +14,7 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import SerializationError
 
 from labelsieve.core.errors import InputError, LabelsieveError, RegistryUnavailableError, TaskError
+from labelsieve.inputs.envelopes.protobuf import ProtoFile
 from labelsieve.inputs.values import MAX_DEPTH
 
 # The registry's own codes for an unknown subject, version and schema. A bare 404 is a wrong address.
@@ -42,7 +43,7 @@ class Registry:
             raise TaskError(
                 "the Schema Registry needs an http or https URL, and any credentials once, as user:password"
             ) from None
-        self._schema, self._is_avro = cache(self._fetch), cache(self._check)
+        self._schema, self._kind, self._proto = cache(self._fetch), cache(self._check), cache(self._compile)
         known: Any = SimpleNamespace(
             get_schema=lambda name, *_: self._schema(name),
             get_schema_by_guid=lambda name, *_: self._schema(name),
@@ -52,8 +53,10 @@ class Registry:
 
     def as_json(self, framed: bytes) -> bytes:
         name, payload = unframe(framed)
-        if not self._is_avro(name):
+        if (kind := self._kind(name)) == "JSON":
             return payload
+        if kind == "PROTOBUF":
+            return self._protobuf_as_json(name, framed)
         try:
             content = _encode(self._avro(framed))
         except Exception as error:  # fastavro has no error class of its own for bad bytes.
@@ -62,13 +65,36 @@ class Registry:
             raise InputError(f"it does not fit Avro schema {name}: bytes are left over")
         return content
 
+    def _protobuf_as_json(self, name: int | str, framed: bytes) -> bytes:
+        if isinstance(file := self._proto(name), str):
+            raise InputError(f"Protobuf schema {name} cannot be read: {file}")
+        try:
+            payload = (header := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(framed)).read()
+            return _encode(file.read(header.message_indexes or [0], payload))
+        except Exception as error:  # Bad bytes fail in many ways.
+            raise InputError(f"it does not fit Protobuf schema {name}: {error!s:.100}") from None
+
+    def _compile(self, name: int | str) -> ProtoFile | str:
+        """Or why it cannot be compiled, which is too slow to find out for each record."""
+        imports: dict[str, str] = {}
+        pending = list(self._schema(name).references or ())
+        while pending:
+            if (path := (reference := pending.pop()).name or "") not in imports:
+                schema = self._schema((reference.subject, reference.version))
+                imports[path] = schema.schema_str or ""
+                pending += schema.references or ()
+        try:
+            return ProtoFile(self._schema(name).schema_str or "", imports)
+        except InputError as error:
+            return str(error)
+
     def _open(self, framed: bytes, _: object, name: SchemaId) -> io.BytesIO:
         self._stream = name.from_bytes(io.BytesIO(framed))
         return self._stream
 
-    def _check(self, name: int | str) -> bool:
-        if (kind := self._schema(name).schema_type) not in ("AVRO", "JSON"):
-            raise InputError(f"schema {name} is {kind}, and only Avro and JSON can be read")
+    def _check(self, name: int | str) -> str:
+        if (kind := self._schema(name).schema_type) not in ("AVRO", "JSON", "PROTOBUF"):
+            raise InputError(f"schema {name} is {kind}, and only Avro, JSON and Protobuf can be read")
         try:
             if kind == "AVRO":
                 parsed = self._avro._get_parsed_schema(self._schema(name))
@@ -77,7 +103,7 @@ class Registry:
             raise
         except Exception as error:  # A malformed schema fails in many ways.
             raise InputError(f"Avro schema {name} cannot be read: {error!r:.100}") from None
-        return kind == "AVRO"
+        return kind
 
     def _fetch(self, name: int | str | tuple[str, int]) -> Schema:
         try:
