@@ -16,10 +16,11 @@ log = logging.getLogger(__name__)
 
 class InputWarnings:
     def __init__(self, host: Host) -> None:
-        fields = Fields(host.task.input)
+        self._fields = fields = Fields(host.task.input)
         self._unseen = {*fields.numeric, *fields.categorical, *fields.time, *fields.pass_through}
         self._unseen |= {*(fields.text if fields.named else ()), fields.spec.id} - {Input().id}
         self._events = 0
+        self._id_checked = False
         self._rejected_topic = host.topics.rejected
         self._remind_at = 0.0
 
@@ -27,6 +28,10 @@ class InputWarnings:
         if decoded.rejections and time.monotonic() >= self._remind_at:
             log.warning("events are being rejected; the topic %s has the reasons", self._rejected_topic)
             self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+        if decoded.versions and not self._id_checked:
+            self._id_checked = True
+            if self._fields.id_of(next(iter(decoded.versions.values())).row) is None:
+                log.warning("input.id: set it to the table's primary key, or each update is a new event")
         if self._unseen:
             records = decoded.events.records
             self._unseen = {path for path in self._unseen if all(lookup(r, path) is None for r in records)}

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -13,22 +14,24 @@ from aiokafka import ConsumerRecord
 
 from labelsieve.core.messages import Position, Prediction
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.versions import RowVersions
 from labelsieve.kafka.event_reader import EventReader
 from labelsieve.kafka.events import Decoded, EventDecoder, with_registry
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import MAX_BATCH, Records
-from labelsieve.kafka.records import rejection_message
+from labelsieve.kafka.records import rejection_message, reply_message
 from labelsieve.kafka.writer import Message, Writer
 from labelsieve.learners import learner_for
 from labelsieve.loop.deferral import Decision, Deferral
 from labelsieve.loop.scorer import Scorer
-from labelsieve.loop.scores import Scores
+from labelsieve.loop.scores import Scores, score
 from labelsieve.stores.redis import RedisStore
 
 from .deferring import HeldPredictions, Origin
 from .input_warnings import InputWarnings
 from .scorer_metrics import ScorerMetrics
 from .store_sync import StoreSync
+from .updates import LedgerVersions, new_outcomes
 
 TARGET_BATCH_SECONDS = 0.1
 """Batches shrink until one takes about this long, as events may be slow to score or many to a record."""
@@ -49,6 +52,7 @@ class ScorerAgent:
         sync: StoreSync,
         scorer: Scorer,
         held: HeldPredictions | None,
+        versions: RowVersions,
     ) -> None:
         self.reader = reader
         self.reader.batch_size = FIRST_BATCH
@@ -57,7 +61,7 @@ class ScorerAgent:
         self._sync = sync
         self._scorer = scorer
         self._held = held
-        self._decoder = EventDecoder(Fields(host.task.input))
+        self._decoder = EventDecoder(Fields(host.task.input), versions)
         self._metrics = ScorerMetrics(host, reader, scorer)
         self._warnings = InputWarnings(host)
         self._shortlisted_at = 0.0
@@ -69,12 +73,14 @@ class ScorerAgent:
             decoded, scores, predictions, deferred = await with_registry(
                 partial(self._predict, batch), self._host.health
             )
-            # 2. Have Kafka acknowledge every prediction and rejection.
+            # 2. Have Kafka acknowledge every prediction, outcome and rejection.
             topics, origins = self._host.topics, decoded.origins
+            outcomes = new_outcomes(decoded, self.reader.topic_id)
             if deferred:
                 origins = [origin for row, origin in enumerate(origins) if row not in deferred]
             await asyncio.gather(
                 self._writer.send(topics.rejected, decoded.rejections),
+                self._writer.send(topics.answers, [reply_message(outcome) for outcome in outcomes]),
                 *(self._send(number, out, origins) for number, out in predictions.items()),
             )
             # 3. Only then may the events be counted and their offsets committed, which `keep_in_touch` does.
@@ -133,7 +139,7 @@ class ScorerAgent:
         started = time.thread_time()
         decoded = self._decoder.decode(batch)
         events, fields = decoded.events, self._decoder.fields
-        scores = self._scorer.score(events)
+        scores = self._score(decoded) if decoded.versions else self._scorer.score(events)
         positions = [Position(record.partition, record.offset, row) for record, row in decoded.origins]
         predictions: dict[int, list[Message]] = {record.partition: [] for record in batch}
         ready: Iterable[tuple[Origin, Prediction]]
@@ -149,6 +155,19 @@ class ScorerAgent:
         self.reader.batch_size = int(np.clip(affordable, 1, MAX_BATCH))
         return decoded, scores, predictions, deferred
 
+    def _score(self, decoded: Decoded) -> Scores:
+        """A row goes to the trainer as its first version, and not at all once it has its outcome."""
+        events, versions = decoded.events, decoded.versions
+        firsts = [versions[row].first if row in versions else data for row, data in enumerate(events.records)]
+        events = replace(events, records=firsts)
+        rows = [row for row in range(len(events)) if row not in versions or not versions[row].outcome]
+        if len(rows) == len(events):
+            return self._scorer.score(events)
+        release, top_classes = self._scorer.release, self._host.task.routing.top_classes
+        scores = score(release, events, top_classes) if release else Scores.without_model(len(events))
+        deferred = self._scorer.score(events.pick(rows)).deferred or {}
+        return scores.deferring({rows[at]: deferred[at] for at in deferred}) if self._held else scores
+
 
 @asynccontextmanager
 async def scoring(host: Host, store: RedisStore, *, expect_model: bool) -> AsyncIterator[ScorerAgent]:
@@ -163,12 +182,14 @@ async def scoring(host: Host, store: RedisStore, *, expect_model: bool) -> Async
         sync.note_gap,
         from_end=task.input.start == "latest",
     )
+    versions = LedgerVersions(task.input, store)
     held = HeldPredictions(store, scorer.deferrer) if scorer.deferrer else None
     if held:
         await held.first_share(host.health)
     await sync.first_model(expected=expect_model)
     async with Writer(host.health) as writer, reader, asyncio.TaskGroup() as tasks:
-        agent = ScorerAgent(host, reader, writer, sync, scorer, held)
+        agent = ScorerAgent(host, reader, writer, sync, scorer, held, versions)
+        tasks.create_task(versions.keep_up())
         if held:
             tasks.create_task(held.keep_in_touch())
         tasks.create_task(agent.keep_in_touch())

@@ -79,10 +79,10 @@ class Fields:
         self.notations = _notations(spec, self.numeric)
         self.named = bool(spec.text or self.numeric or self.categorical or self.time)
         self.text = as_paths(spec.text) if self.named else ("text",)
+        labels = {spec.label, spec.outcome or spec.label, "answers"}
         hidden = {
             spec.id,
-            spec.label,
-            "answers",
+            *labels,
             *self.pass_through,
             *as_paths(spec.ignore),
             *as_paths(spec.drop),
@@ -92,10 +92,10 @@ class Fields:
         self.reserved = {*hidden, *self.text}
         self.paths = {*self.reserved, *self.numeric, *self.categorical, *self.time}
         self.wanted = (*self.text, *self.numeric, *self.categorical, *self.time)
-        for path in {spec.label, "answers"}.intersection(self.wanted):
+        for path in labels.intersection(self.wanted):
             raise TaskError(f"[input]: {path!r} holds labels, so it cannot also be a feature")
 
-        for path in (spec.id, spec.label, *self.wanted, *self.pass_through):
+        for path in (spec.id, spec.label, spec.outcome or spec.label, *self.wanted, *self.pass_through):
             if any(f"{fold(path)}.".startswith(f"{dropped}.") for dropped in self.dropped):
                 raise TaskError(f"input.drop: the task uses {path!r}, so it cannot be dropped")
 

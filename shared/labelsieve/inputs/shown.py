@@ -12,7 +12,9 @@ from labelsieve.task import Input
 class ShownFields:
     def __init__(self, spec: Input) -> None:
         self.fields = Fields(spec)
-        self._hidden = {fold(path) for path in (spec.label, *as_paths(spec.ignore))}
+        self._hidden = {
+            fold(path) for path in (spec.label, spec.outcome or spec.label, *as_paths(spec.ignore))
+        }
 
     def of(self, data: Record) -> tuple[dict[str, str], Record]:
         """The texts and the other values, by their paths."""

@@ -98,6 +98,8 @@ def _input(schema: Schema, topic: str | None) -> list[str]:
     if ignored := chosen if Fields(spec).named else [*chosen, *left_out]:
         lines += _listed("ignore", ignored)
     lines.append("# pass_through = []  # Fields to copy into each prediction.")
+    if topic:
+        lines.append('# outcome = "team"  # A field that is filled in later with the true label.')
     for path, reason in list(left_out.items())[:_LEFT_OUT_SHOWN]:
         lines.append(f"# Left out {_quoted(path)}: {reason}.")
     if len(left_out) > _LEFT_OUT_SHOWN:

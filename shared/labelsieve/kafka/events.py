@@ -11,7 +11,9 @@ from aiokafka import ConsumerRecord
 from labelsieve.core.batch import Batch, Record
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.envelopes import Decoder, RegistryUnavailableError
+from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.versions import Recognised, RowVersions
 from labelsieve.kafka.environment import setting
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.records import rejection_message
@@ -29,12 +31,16 @@ class Decoded:
     rejections: list[Message]
     counts: dict[int, Counter[str]]
     """For each partition: its events, its rejections, and its skipped tombstones and deletes."""
+    versions: dict[int, Recognised]
+    """By their places among the events, those that are versions of a row."""
 
 
 class EventDecoder:
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, versions: RowVersions | None = None) -> None:
         self.fields = fields
-        self.rows_of = Decoder(fields, setting("REGISTRY"), setting("REGISTRY_AUTH")).decode
+        self.envelopes = Decoder(fields, setting("REGISTRY"), setting("REGISTRY_AUTH"))
+        self.rows_of = self.envelopes.decode
+        self._versions = versions or RowVersions(fields.spec)
 
     def decode(self, records: Sequence[ConsumerRecord]) -> Decoded:
         """Raises RegistryUnavailableError if the same records may decode later."""
@@ -59,16 +65,31 @@ class EventDecoder:
             id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
             for data, (record, row) in zip(rows, origins, strict=True)
         ]
+        versions, incomplete = self._recognise(rows, ids)
         events, problems = self.fields.sift(rows, ids)
-        if problems:
+        if problems := problems | incomplete:
+            usable = [i for i in range(len(rows)) if i not in problems]
+            versions = {place: versions[i] for place, i in enumerate(usable) if i in versions}
             refused += [(origins[i][0], reason, origins[i][1]) for i, reason in problems.items()]
-            origins = [origin for i, origin in enumerate(origins) if i not in problems]
+            origins = [origins[i] for i in usable]
         for partition, count in Counter([record.partition for record, _ in origins]).items():
             counts[partition]["events"] = count
         for record, _, _ in refused:
             counts[record.partition]["rejected"] += 1
         rejections = [rejection_message(*refusal, quote=not self.fields.dropped) for refusal in refused]
-        return Decoded(events, origins, rejections, counts)
+        return Decoded(events, origins, rejections, counts, versions)
+
+    def _recognise(self, rows: list[Record], ids: list[str]) -> tuple[dict[int, Recognised], dict[int, str]]:
+        """Completes the versions among the rows. One that cannot be is emptied, and has its reason."""
+        versions, incomplete = {}, {}
+        for index, row in enumerate(rows):
+            if type(row) is Version:
+                try:
+                    versions[index] = self._versions.recognise(ids[index], row)
+                    rows[index] = versions[index].row
+                except InputError as error:
+                    rows[index], incomplete[index] = {}, str(error)
+        return versions, incomplete
 
 
 async def with_registry(work: Callable[[], Result], health: Health) -> Result:

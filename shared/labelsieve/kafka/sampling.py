@@ -5,6 +5,7 @@ import logging
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
+from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.fields import Fields
 from labelsieve.kafka.admin import existing_topics
 from labelsieve.kafka.events import EventDecoder
@@ -22,18 +23,22 @@ def sample_topic(topic: str, size: int) -> list[Record]:
 
 
 async def _sample(topic: str, size: int) -> list[Record]:
-    rows: list[Record] = []
+    found: dict[object, Record] = {}
     problem = "it is empty"
     decoder = EventDecoder(Fields(Input()))
+    decoder.envelopes.is_time = lambda _: True
     async with scanner(topic, Health()) as events:
         bounds = await events.bounds()
         for partition, (first, end) in bounds.items():
             async for page in events.pages(partition, max(first, end - size), end):
                 for record in page:
                     try:
-                        rows += decoder.rows_of(record.value, record.headers)
+                        for row in decoder.rows_of(record.value, record.headers):
+                            # Of a table's row only the first version: that is what the model will be given.
+                            is_version = type(row) is Version and record.key
+                            found.setdefault(record.key if is_version else len(found), dict(row))
                     except InputError as error:
                         problem = str(error)
-    if not rows:
+    if not (rows := list(found.values())):
         raise InputError(f"no event could be read from {topic}: {problem}")
     return rows[:: len(rows) // size or 1][:size]

@@ -30,6 +30,14 @@ def _check(key: str, value: str | None, parse: Callable[[str], object]) -> None:
         raise ValueError(f"{key}: {error}") from None
 
 
+def _check_url(value: str, example: str) -> None:
+    """No message quotes it, as it may hold a key by mistake."""
+    url = urlsplit(value)
+    if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or url.query:
+        raise ValueError(f'url: write it like "{example}", with no login or query in it')
+    _check("url", value, lambda _: url.port)
+
+
 def _builtin(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
@@ -44,6 +52,10 @@ class Input(Struct, frozen=True, kw_only=True):
     start: Literal["earliest", "latest"] = "earliest"
     id: str = "id"
     label: str = "label"
+    outcome: str | None = None
+    """The field that is filled in later with the true label."""
+    updates: bool = False
+    """Records with one id are versions of one row. Debezium's envelope and `outcome` imply it."""
     text: str | Paths = ()
     numeric: str | Paths = ()
     categorical: str | Paths = ()
@@ -124,11 +136,8 @@ class Labeller(Struct, frozen=True, kw_only=True):
     """Further keys of each request."""
 
     def __post_init__(self) -> None:
-        # No message quotes these two, which may hold a key by mistake.
-        url = urlsplit(self.url)
-        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or url.query:
-            raise ValueError('url: write it like "http://127.0.0.1:8080/v1", with no login or query in it')
-        _check("url", self.url, lambda _: url.port)
+        _check_url(self.url, "http://127.0.0.1:8080/v1")
+        # The message does not quote it, as it may hold a key by mistake.
         if self.key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_env):
             raise ValueError(
                 "key_env: give the name of an environment variable, in capitals, and not the key"
@@ -187,6 +196,22 @@ class Desk(Struct, frozen=True, kw_only=True):
         _check("lease", self.lease, seconds)
 
 
+class LabelStudio(Struct, frozen=True, kw_only=True):
+    """Where `serve label-studio` sends the questions, and whose answers to reviews and audits count."""
+
+    url: str
+    experts: tuple[str, ...] = ()
+    """E-mail addresses. With none, the expert's questions are not sent."""
+    poll: str = "5s"
+
+    def __post_init__(self) -> None:
+        _check_url(self.url, "http://127.0.0.1:8080")
+        _check("poll", self.poll, seconds)
+        for name in self.experts:
+            if "@" not in name:
+                raise ValueError(f"experts: {name!r} is not an e-mail address, by which users sign in")
+
+
 class Simulation(Struct, frozen=True, kw_only=True):
     """Read only by the producer, the simulated labellers and `simulate`."""
 
@@ -228,6 +253,7 @@ class Task(Struct, frozen=True, kw_only=True):
     audit: Audit = Audit()
     routing: Routing = Routing()
     desk: Desk = Desk()
+    label_studio: LabelStudio | None = None
     simulation: Simulation = Simulation()
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -42,8 +43,9 @@ def _is_table(kind: Any) -> bool:
 
 
 def _parse_value(value: Any, kind: Any, path: str) -> Any:
-    if _is_table(kind) and isinstance(value, Mapping):
-        return parse_table(value, kind, path)
+    table = next(filter(_is_table, get_args(kind) if isinstance(kind, UnionType) else [kind]), None)
+    if table and isinstance(value, Mapping):
+        return parse_table(value, table, path)
     if get_origin(kind) is dict and _is_table(table := get_args(kind)[1]) and isinstance(value, Mapping):
         return {name: _parse_value(keys, table, f"{path}.{name}") for name, keys in value.items()}
     try:

@@ -3,7 +3,7 @@
 import base64
 import codecs
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -48,6 +48,9 @@ class Decoder:
         """`registry_auth` is "user:password"."""
         self._fields = fields
         self._unchecked = 0 if fields.named else _CHANGES_CHECKED
+        self._updates = fields.spec.updates or bool(fields.spec.outcome)
+        # A sample has all its times written out. A task may read some as the numbers that they are.
+        self.is_time: Callable[[str], bool] = {path.rpartition(".")[2] for path in fields.time}.__contains__
         self._registry = None
         if registry_url:
             from labelsieve.inputs.envelopes.registry import Registry  # Takes a second to import.
@@ -71,11 +74,13 @@ class Decoder:
         if (
             type(content) is dict
             and not ("payload" in content or "op" in content or "specversion" in content)
-            and not ("ce_id" in named or connect.may_hold_markers(value))
+            and not (self._updates or "ce_id" in named or connect.may_hold_markers(value))
         ):
             return [content]
         rows = self._rows(content)
-        if connect.may_hold_markers(value):
+        if self._updates:
+            rows = [connect.Version(row) for row in rows]
+        if (rows and type(rows[0]) is connect.Version) or connect.may_hold_markers(value):
             rows = [connect.without_markers(row) for row in rows if not connect.is_deleted(row)]
         if (event_id := named.get("ce_id")) and "ce_specversion" in named:
             return self._identified(rows, event_id.decode(errors="replace"))
@@ -107,12 +112,15 @@ class Decoder:
         if not isinstance(content, dict):
             raise InputError(f"it holds {str(content)[:40]!r} where a JSON object should be")
         if connect.is_envelope(content):
-            return self._rows(_embedded(connect.payload(content)))
+            return self._rows(_embedded(connect.payload(content, self.is_time)))
         if connect.is_change(content):
             row = _embedded(connect.changed_row(content))
-            if self._unchecked and isinstance(row, dict):
+            if not isinstance(row, dict):
+                return self._unwrap(row)
+            if self._unchecked:
                 self._warn_of_decimals(row)
-            return [row] if isinstance(row, dict) else self._unwrap(row)
+            connect.write_out_dates(row, self._fields.time)
+            return [connect.Version(row)]
         if _is_cloud_event(content):
             return self._identified(self._cloud_rows(content), as_text(content["id"]))
         return [content]
@@ -134,7 +142,9 @@ class Decoder:
         if data is None:
             raise InputError("it is a CloudEvent with no data")
         # Debezium's CloudEvents keep the operation among the event's attributes.
-        change = connect.payload(data) if isinstance(data, dict) and connect.is_envelope(data) else data
+        change = data
+        if isinstance(data, dict) and connect.is_envelope(data):
+            change = connect.payload(data, self.is_time)
         if "iodebeziumop" in event and isinstance(change, dict):
             return self._rows({"before": None, **change, "op": event["iodebeziumop"], "source": {}})
         return self._rows(_embedded(data))

@@ -1,7 +1,11 @@
 """What Kafka Connect and Debezium put around and into a row."""
 
 import base64
+import hashlib
+import uuid
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 from labelsieve.core.batch import Record
@@ -9,16 +13,49 @@ from labelsieve.core.errors import InputError
 
 _UNAVAILABLE = "__debezium_unavailable_value"
 _UNAVAILABLE_BYTES = base64.b64encode(_UNAVAILABLE.encode()).decode()
-_MARKERS = (_UNAVAILABLE, _UNAVAILABLE_BYTES, [_UNAVAILABLE])
+_UNAVAILABLE_UUID = str(
+    uuid.UUID(bytes=hashlib.md5(_UNAVAILABLE.encode(), usedforsecurity=False).digest(), version=3)
+)
+# In place of a long value that an update did not change, in a form that suits the column's type.
+_MARKERS = (
+    *(
+        _UNAVAILABLE,
+        _UNAVAILABLE_BYTES,
+        {_UNAVAILABLE: _UNAVAILABLE},
+        f'{{"{_UNAVAILABLE}":"{_UNAVAILABLE}"}}',
+    ),
+    *([_UNAVAILABLE], [_UNAVAILABLE_BYTES], [_UNAVAILABLE_UUID], list(_UNAVAILABLE.encode())),
+)
 _UNDERSCORE, _X, _BRACE = b"_X{"
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+_EPOCH = datetime(1970, 1, 1)
+_DAY = 86_400_000_000
+_MOST_DAYS = 3_000_000
+"""Past the year 9999. As seconds, no more than the first weeks of 1970."""
+# Each type of time: its unit in microseconds, and how it is written.
+_TIMES = {
+    "Date": (_DAY, "%Y-%m-%d"),
+    **{
+        prefix + kind: (unit, written)
+        for prefix, unit in (("", 1000), ("Micro", 1), ("Nano", 0.001))
+        for kind, written in (("Time", "%H:%M:%S"), ("Timestamp", "%Y-%m-%dT%H:%M:%S"))
+    },
+}
+_TIME_PACKAGES = ("io.debezium.time", "org.apache.kafka.connect.data")
 _WRITES = ("c", "r", "u")
 _NO_ROW = ("d", "t", "m")
 _CHANGE_KEYS = frozenset(
     {"before", "after", "op", "source", "transaction", "ts_ms", "ts_us", "ts_ns"}
     | {"message", "updateDescription"}
 )
+
+
+class Version(dict[str, Any]):
+    """A row as it stood at one time. Later records may update it."""
+
+    unavailable: tuple[str, ...] = ()
+    """The columns that Debezium left out, since they are long and did not change."""
 
 
 def is_envelope(content: Record) -> bool:
@@ -28,26 +65,49 @@ def is_envelope(content: Record) -> bool:
     return schema is None or (isinstance(schema, dict) and "type" in schema)
 
 
-def payload(envelope: Record) -> Any:
+def payload(envelope: Record, is_time: Callable[[str], bool]) -> Any:
+    """With decimals as numbers, and as text the times in the columns that `is_time` accepts."""
     try:
-        return _with_decimals(envelope["payload"], envelope["schema"])
+        return _logical(envelope["payload"], envelope["schema"], is_time)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise InputError("its payload does not fit its Kafka Connect schema") from None
 
 
-def _with_decimals(value: Any, schema: Record | None) -> Any:
-    """Connect writes a decimal as base64 of its digits, and leaves the scale in the schema."""
+def _logical(value: Any, schema: Record | None, is_time: Callable[[str], bool]) -> Any:
+    """Connect leaves in the schema a decimal's scale and a time's unit."""
     if schema is None or value is None:
         return value
-    if schema.get("name") == _DECIMAL and isinstance(value, str):
-        return _decimal(value, schema["parameters"]["scale"])
-    if schema.get("name") == _VARIABLE_DECIMAL:
+    name = schema.get("name") or ""
+    if name == _DECIMAL and isinstance(value, str):
+        return value if value in _MARKERS else _decimal(value, schema["parameters"]["scale"])
+    if name == _VARIABLE_DECIMAL:
         return _decimal(value["value"], value["scale"])
     if isinstance(value, dict):
         for part in schema.get("fields", ()):
-            if ("name" in part or "fields" in part) and part["field"] in value:
-                value[part["field"]] = _with_decimals(value[part["field"]], part)
+            if ("name" in part or "fields" in part or "items" in part) and part["field"] in value:
+                value[part["field"]] = _logical(value[part["field"]], part, is_time)
+    elif isinstance(value, list) and "items" in schema:
+        return [_logical(item, schema["items"], is_time) for item in value]
+    elif type(value) is int and is_time(schema.get("field", "")):
+        package, _, kind = name.rpartition(".")
+        if package in _TIME_PACKAGES and kind in _TIMES:
+            return _time(value, kind)
     return value
+
+
+def _time(count: int, kind: str) -> str | None:
+    """None for PostgreSQL's `infinity`."""
+    unit, written = _TIMES[kind]
+    with suppress(OverflowError):
+        return (_EPOCH + timedelta(microseconds=count * unit)).strftime(written)
+    return None
+
+
+def write_out_dates(row: Record, columns: Iterable[str]) -> None:
+    """Debezium counts days from 1970. With no schema to say so, they would pass for a spreadsheet's."""
+    for column in columns:
+        if type(days := row.get(column)) is int and abs(days) < _MOST_DAYS:
+            row[column] = _time(days, "Date")
 
 
 def _decimal(digits: str, scale: str | int) -> float:
@@ -94,15 +154,28 @@ def is_deleted(row: Record) -> bool:
 
 
 def without_markers(row: Record) -> Record:
+    unavailable = tuple(column for column, value in row.items() if value in _MARKERS)
+    if not (unavailable or isinstance(row, Version)):
+        return _plain_columns(row)
+    version = Version(_plain_columns(row))
+    version.unavailable = unavailable
+    return version
+
+
+def _plain_columns(row: Record) -> Record:
     return {key: _plain(value) for key, value in row.items() if key != "__deleted"}
 
 
 def _plain(value: Any) -> Any:
+    if value in _MARKERS:
+        return None
+    if isinstance(value, list):
+        return [_plain(item) if isinstance(item, dict) else item for item in value]
     if not isinstance(value, dict):
-        return None if value in _MARKERS else value
+        return value
     if value.keys() == {"scale", "value"} and type(value["scale"]) is int and isinstance(value["value"], str):
         # A VariableScaleDecimal needs no schema. Digits alone are more likely a number of the user's own.
         with suppress(ArithmeticError, ValueError):
             if not value["value"].isdigit():
                 return _decimal(value["value"], value["scale"])
-    return without_markers(value)
+    return _plain_columns(value)

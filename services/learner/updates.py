@@ -1,0 +1,56 @@
+"""A scorer's part in rows that are updated: it knows those in the ledger, and reports their outcomes."""
+
+import asyncio
+from contextlib import suppress
+
+from labelsieve.core.errors import FencedError, StoreUnavailableError
+from labelsieve.core.messages import Event, Outcome, fingerprint
+from labelsieve.inputs.envelopes.connect import Version
+from labelsieve.inputs.versions import Recognised, RowVersions
+from labelsieve.kafka.events import Decoded
+from labelsieve.loop.store import Store
+from labelsieve.task import Input
+
+FOLLOW_EVERY_SECONDS = 1.0
+
+
+class LedgerVersions(RowVersions):
+    """Reads the ledger only once the stream has shown a row that can be updated."""
+
+    def __init__(self, spec: Input, store: Store) -> None:
+        super().__init__(spec)
+        self._store = store
+        self._read = 0
+        self._needed = False
+
+    def recognise(self, row_id: str, version: Version) -> Recognised:
+        if not self._needed:
+            self._catch_up()
+            self._needed = True
+        return super().recognise(row_id, version)
+
+    async def keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(FOLLOW_EVERY_SECONDS)
+            if self._needed:
+                await asyncio.to_thread(self._catch_up)
+
+    def _catch_up(self) -> None:
+        # The scorer's other dealings with Redis report that it is away.
+        with suppress(StoreUnavailableError, FencedError):
+            if self._store.length() < self._read:
+                self._read = 0
+            for page in self._store.pages(self._read):
+                self.follow(page)
+                self._read += len(page)
+
+
+def new_outcomes(decoded: Decoded, topic_id: str) -> list[Outcome]:
+    """Each is named for its record: a replay then counts once, and a return to an earlier label counts."""
+    outcomes = []
+    for index, found in decoded.versions.items():
+        if found.outcome and found.outcome_is_new:
+            record, row = decoded.origins[index]
+            name = fingerprint(topic_id, record.partition, record.offset, row)
+            outcomes.append(Outcome(found.outcome, Event(decoded.events.ids[index], found.first), id=name))
+    return outcomes

@@ -1,0 +1,106 @@
+"""Rows that are updated. While a row's features stay the same, its versions are one event."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from labelsieve.core.batch import Record
+from labelsieve.core.errors import InputError
+from labelsieve.core.messages import Entry, Example, Question
+from labelsieve.inputs.envelopes.connect import Version
+from labelsieve.inputs.shown import ShownFields
+from labelsieve.inputs.values import as_text, lookup
+from labelsieve.task import Input
+
+RECENT_BYTES = 100_000_000
+_OVERHEAD_BYTES = 300
+"""What Python takes for each row, besides its JSON."""
+
+
+class Recognised(NamedTuple):
+    row: Record
+    """With the features that Debezium left out."""
+    first: Record
+    """The version with these features that the ledger has, or else the first one seen."""
+    outcome: str | None
+    outcome_is_new: bool
+
+
+class _Known(NamedTuple):
+    packed: bytes
+    outcome: str | None
+
+
+class RowVersions:
+    """Knows the rows that it saw last, and all that the ledger has. One other thread may `follow`."""
+
+    def __init__(self, spec: Input) -> None:
+        self._shown = ShownFields(spec)
+        self._fields = self._shown.fields
+        self._recent: OrderedDict[str, _Known] = OrderedDict()
+        self._recent_bytes = 0
+        self._in_ledger: dict[str, dict[str, _Known]] = {}
+        """By the row's id, then by the event's key."""
+
+    def follow(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if isinstance(entry, Question | Example):
+                events = self._in_ledger.get(entry.event.id, {})
+                outcome = entry.label if isinstance(entry, Example) and entry.source == "outcome" else None
+                if outcome or entry.key not in events:
+                    known = _Known(msgspec.json.encode(entry.event.data), outcome)
+                    self._in_ledger[entry.event.id] = events | {entry.key: known}
+
+    def recognise(self, row_id: str, version: Version) -> Recognised:
+        """Raises an InputError if a feature was left out, and no earlier version is known."""
+        recent, in_ledger = self._recent.get(row_id), list(self._in_ledger.get(row_id, {}).values())[::-1]
+        row = self._fields.kept(dict(version))
+        self._complete(row, version.unavailable, recent or next(iter(in_ledger), None))
+        packed = msgspec.json.encode(row)
+        known = self._with_same_features(packed, [*in_ledger, *filter(None, [recent])]) or _Known(
+            packed, None
+        )
+        if recent and recent.packed == known.packed and recent.outcome:
+            known = recent  # The ledger may lag behind.
+        outcome = as_text(lookup(row, path)) if (path := self._fields.spec.outcome) else None
+        self._remember(row_id, _Known(known.packed, outcome or known.outcome))
+        first = row if known.packed == packed else msgspec.json.decode(known.packed)
+        return Recognised(row, first, outcome, outcome not in (None, known.outcome))
+
+    def _complete(self, row: Record, unavailable: Iterable[str], latest: _Known | None) -> None:
+        left_out = list(filter(self._is_feature, unavailable))
+        if latest:
+            for column, value in msgspec.json.decode(latest.packed).items():
+                # For an array of floats Debezium has no marker, and writes null.
+                is_vector = isinstance(value, list) and float in map(type, value)
+                if column in left_out or (is_vector and column in row and row[column] is None):
+                    row[column] = value
+        elif left_out:
+            raise InputError(
+                f"Debezium left out {left_out[0]!r}, which is long and did not change, and no earlier "
+                "version of the row is known. Give the table REPLICA IDENTITY FULL"
+            )
+
+    def _is_feature(self, column: str) -> bool:
+        if self._fields.named:
+            return any(f"{path}.".startswith(f"{column}.") for path in self._fields.wanted)
+        return column in self._fields.text or not self._fields.is_reserved(column)
+
+    def _with_same_features(self, packed: bytes, earlier: list[_Known]) -> _Known | None:
+        if not earlier:
+            return None
+        features = self._shown.of(msgspec.json.decode(packed))
+        return next((k for k in earlier if self._shown.of(msgspec.json.decode(k.packed)) == features), None)
+
+    def _remember(self, row_id: str, known: _Known) -> None:
+        if row_id in self._recent:
+            self._forget(row_id)
+        self._recent[row_id] = known
+        self._recent_bytes += len(known.packed) + _OVERHEAD_BYTES
+        while self._recent_bytes > RECENT_BYTES:
+            self._forget(next(iter(self._recent)))
+
+    def _forget(self, row_id: str) -> None:
+        self._recent_bytes -= len(self._recent.pop(row_id).packed) + _OVERHEAD_BYTES
