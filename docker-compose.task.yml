@@ -3,19 +3,53 @@
 # As another project it has its own volumes, so nothing of the demo's reaches its topics or its budgets.
 name: labelsieve
 
-x-own-task: &own-task
+# Several releases of Compose cannot extend a service that has `depends_on`, so ours are written out.
+x-our-image: &our-image
   image: labelsieve:task
-  environment:
+  pull_policy: never # `topics` builds it.
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment: &task
     LABELSIEVE_TASK: /tasks/${TASK_FILE:-task.toml}
   env_file:
-    - path: ${TASK_FOLDER:-.}/labelsieve.env
-      required: false
+    - &defaults deploy/compose.env
+    - &settings { path: "${TASK_FOLDER:-.}/labelsieve.env", required: false }
   volumes:
-    - type: bind
+    - &tasks
+      type: bind
       source: ${TASK_FOLDER:?set it to the folder that holds your task file}
       target: /tasks
       read_only: true
       bind: { create_host_path: false }
+    - &downloads downloads:/cache
+
+x-service: &service
+  <<: *our-image
+  restart: unless-stopped
+  logging: { driver: local }
+  networks:
+    default:
+      aliases: [labelsieve-services]
+  depends_on:
+    topics: { condition: service_completed_successfully }
+    redis: { condition: service_healthy }
+  healthcheck:
+    interval: 5s
+    timeout: 5s
+    retries: 6
+    start_period: 3m
+    test:
+      - CMD
+      - python
+      - -Sc
+      - |
+        import os, socket  # An HTTP client would take several times as long to import.
+        service = socket.create_connection(("127.0.0.1", os.environ["LABELSIEVE_PORT"]))
+        service.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        reply = service.makefile().read()
+        print(reply)
+        raise SystemExit(reply.split()[1] != "200")
 
 services:
   kafka:
@@ -25,32 +59,43 @@ services:
     extends: { file: docker-compose.yml, service: redis }
 
   topics:
-    <<: *own-task
-    extends: { file: docker-compose.yml, service: topics }
+    <<: *our-image
     build:
+      context: .
+      dockerfile: deploy/Dockerfile
       args: { EXTRAS: "${EXTRAS:-services}" }
     command: labelsieve serve topics
+    depends_on:
+      kafka: { condition: service_healthy }
 
   learner:
-    <<: *own-task
-    extends: { file: docker-compose.yml, service: digits-learner }
+    <<: *service
+    command: labelsieve serve learner
 
   desk:
-    <<: *own-task
-    extends: { file: docker-compose.yml, service: desk }
+    <<: *service
+    command: labelsieve serve desk
+    environment:
+      <<: *task
+      LABELSIEVE_DESK_DATA: /desk
+    ports: ["127.0.0.1:${DESK_PORT:-8000}:8000"]
+    volumes: [*tasks, *downloads, "desk:/desk"]
 
   # For a task with [labellers]: add `--profile llm`. Only this service is given the keys.
   llm-labeller:
-    <<: *own-task
-    extends: { file: docker-compose.yml, service: digits-learner }
+    <<: *service
     command: labelsieve serve llm-labeller
     profiles: [llm]
     stop_grace_period: 30s # Requests that are out are paid for.
-    env_file:
-      - path: ${TASK_FOLDER:-.}/labelsieve.env
-        required: false
-      - path: ${TASK_FOLDER:-.}/llm.env
-        required: false
+    env_file: [*defaults, *settings, { path: "${TASK_FOLDER:-.}/llm.env", required: false }]
+
+  # For a task with [label_studio]: add `--profile label-studio`. Only this service is given the token.
+  label-studio:
+    <<: *service
+    command: labelsieve serve label-studio
+    profiles: [label-studio]
+    extra_hosts: ["host.docker.internal:host-gateway"] # For a server on the same machine.
+    env_file: [*defaults, *settings, { path: "${TASK_FOLDER:-.}/label-studio.env", required: false }]
 
   prometheus:
     extends: { file: docker-compose.yml, service: prometheus }

@@ -195,8 +195,6 @@ services:
       - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
-    depends_on:
-      prometheus: { condition: service_healthy }
     healthcheck:
       <<: *checks
       test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:3000/api/health"]

@@ -113,6 +113,21 @@ def test_only_the_language_models_service_is_given_their_keys(tmp_path: Path) ->
     assert services["llm-labeller"]["environment"]["LABELSIEVE_REDIS"] == "redis://redis:6379/0"
 
 
+def test_only_label_studios_service_is_given_its_token(tmp_path: Path) -> None:
+    (tmp_path / "label-studio.env").write_text("LABELSIEVE_LABEL_STUDIO_TOKEN=secret\n")
+    services = config(OWN_TASK, TASK_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm,label-studio")["services"]
+    assert [name for name, service in services.items() if "secret" in str(service)] == ["label-studio"]
+    assert services["label-studio"]["command"] == ["labelsieve", "serve", "label-studio"]
+
+
+def test_an_own_task_runs_as_the_demo_does_and_extends_nothing_that_waits(tmp_path: Path) -> None:
+    own, demo = config(OWN_TASK, TASK_FOLDER=str(tmp_path))["services"], config(DEMO)["services"]
+    apart = dict.fromkeys(("image", "environment", "volumes"))
+    assert own["desk"] | apart == demo["desk"] | apart
+    for name, service in yaml.safe_load((ROOT / OWN_TASK).read_text())["services"].items():
+        assert not ("extends" in service and "depends_on" in own[name]), name
+
+
 def test_an_own_task_takes_its_file_and_its_settings_from_its_folder(tmp_path: Path) -> None:
     (tmp_path / "labelsieve.env").write_text(
         "LABELSIEVE_KAFKA=broker.example:9093\nLABELSIEVE_KAFKA_USER=me\n"
