@@ -9,7 +9,7 @@ from labelsieve.core.messages import ROLES
 
 from .options import FILE, load_task
 
-SERVICES = ("learner", "desk", "producer", "llm-labeller")
+SERVICES = ("learner", "desk", "producer", "llm-labeller", "label-studio")
 SIMULATORS = {f"{role}-sim": role for role in ROLES}
 
 

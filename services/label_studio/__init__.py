@@ -1,0 +1,135 @@
+"""Label Studio as the place to answer: questions become its tasks, and its annotations answers."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import chain
+
+import aiohttp
+from aiokafka import ConsumerRecord
+
+from labelsieve.core.errors import InputError, TaskError
+from labelsieve.core.messages import Answer, Role, read_reply
+from labelsieve.kafka.agents import run_agents
+from labelsieve.kafka.environment import setting
+from labelsieve.kafka.host import Host, start_host
+from labelsieve.kafka.reader import Reader, Records
+from labelsieve.kafka.records import read_question, rejection_message, reply_message, seconds_of
+from labelsieve.kafka.retry import waiting_for
+from labelsieve.kafka.scan import scanner
+from labelsieve.kafka.writer import Writer
+from labelsieve.task import LabelStudio, Task
+from labelsieve.task.settings import seconds
+
+from .client import TIMEOUT, TOKEN_SETTING, Client, UnavailableError
+from .project import RoleProject, erase
+
+DEFAULT_PORT = 8006
+CLOCK_SKEW_SECONDS = 600
+QUESTIONS_AT_A_TIME = 20
+"""Each takes two requests, and answers are polled for between batches."""
+
+
+async def _until_done(step: Callable[[], Awaitable[None]], host: Host, part: str) -> None:
+    @waiting_for(UnavailableError, host.health, part)
+    async def attempt() -> None:
+        await step()
+
+    await attempt()
+
+
+class RoleAgent:
+    """The replica that holds a role's topic is the only one to fill and to poll its project."""
+
+    def __init__(self, host: Host, project: RoleProject, reader: Reader, writer: Writer, poll: float) -> None:
+        self.reader = reader
+        self.reader.batch_size = QUESTIONS_AT_A_TIME
+        self._host, self._project, self._writer, self._poll = host, project, writer, poll
+        self._part = f"project for {reader.topic}"
+        self._poll_at = 0.0
+        self._next_offset: int | None = None
+        self._answered: set[str] = set()
+        host.health.expect(self._part)
+
+    async def handle(self, records: Records) -> None:
+        if batch := list(chain.from_iterable(records.values())):
+            if batch[0].offset != self._next_offset:
+                self._answered = await self._answered_since(seconds_of(batch[0]) - CLOCK_SKEW_SECONDS)
+            self._next_offset = batch[-1].offset + 1
+            for record in batch:
+                await self._add(record)
+            # Only now that Label Studio has them are the questions committed.
+            self.reader.finish(records)
+            await self.reader.commit()
+        if not self.reader.holds_any:
+            self._project.start_over()
+            self._host.health.done(self._part)
+        elif time.monotonic() >= self._poll_at:
+            await _until_done(partial(self._project.poll, self._deliver), self._host, self._part)
+            self._poll_at = time.monotonic() + self._poll
+
+    async def _add(self, record: ConsumerRecord) -> None:
+        try:
+            if (question := read_question(record)).id not in self._answered:
+                await _until_done(partial(self._project.add, question), self._host, self._part)
+        except InputError as error:
+            rejection = rejection_message(record, str(error), quote=False)
+            await self._writer.send(self._host.topics.rejected, [rejection])
+
+    async def _deliver(self, answers: Sequence[Answer]) -> None:
+        await self._writer.send(self._host.topics.answers, [reply_message(answer) for answer in answers])
+
+    async def _answered_since(self, time: float) -> set[str]:
+        """The questions that were answered, at the desk for one, before this service came to them."""
+        answered: set[str] = set()
+        async with scanner(self._host.topics.answers, self._host.health) as answers:
+            _, end = (await answers.bounds())[0]
+            start = await answers.offset_at(0, time)
+            async for page in answers.pages(0, end if start is None else start, end):
+                for record in page:
+                    with suppress(InputError):
+                        if isinstance(reply := read_reply(record.value or b""), Answer) and not reply.skip:
+                            (answered.discard if reply.undo else answered.add)(reply.question)
+        return answered
+
+
+class ErasureAgent:
+    """An erased event has a tombstone on the labels topic, and its tasks are then deleted."""
+
+    def __init__(self, host: Host, client: Client, reader: Reader) -> None:
+        self.reader = reader
+        self._host, self._client = host, client
+
+    async def handle(self, records: Records) -> None:
+        tombstones = [r.key for r in chain.from_iterable(records.values()) if r.key and r.value is None]
+        if keys := [key.decode(errors="replace") for key in tombstones]:
+            await _until_done(partial(erase, self._client, self._host.task, keys), self._host, "erasing")
+        self.reader.finish(records)
+        await self.reader.commit()
+
+
+def serve(task: Task) -> None:
+    if task.label_studio is None:
+        raise TaskError("label_studio: the task has no such table; add one, with the server's `url`")
+    if not (token := setting(TOKEN_SETTING)):
+        raise TaskError(f"set LABELSIEVE_{TOKEN_SETTING} to a personal access token of Label Studio")
+    settings: LabelStudio = task.label_studio
+    host = start_host("label-studio", task, DEFAULT_PORT)
+    group = f"{task.name}.{host.service}"
+
+    @asynccontextmanager
+    async def asking(role: Role) -> AsyncIterator[RoleAgent]:
+        reader = Reader(host.topics.questions_for(role), f"{group}.{role}", host.health)
+        async with aiohttp.ClientSession(timeout=TIMEOUT) as session, Writer(host.health) as writer, reader:
+            project = RoleProject(Client(session, settings.url, token), task, role, settings.experts)
+            yield RoleAgent(host, project, reader, writer, seconds(settings.poll))
+
+    @asynccontextmanager
+    async def erasing() -> AsyncIterator[ErasureAgent]:
+        reader = Reader(host.topics.labels, f"{group}.erasure", host.health)
+        async with aiohttp.ClientSession(timeout=TIMEOUT) as session, reader:
+            yield ErasureAgent(host, Client(session, settings.url, token), reader)
+
+    roles: list[Role] = ["labeller", "expert"] if settings.experts else ["labeller"]
+    run_agents(host, erasure=erasing, **{role: partial(asking, role) for role in roles})

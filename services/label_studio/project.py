@@ -1,0 +1,138 @@
+"""One role's project in Label Studio. Every step may be repeated after a failure."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import msgspec
+
+from labelsieve.core.messages import ROLES, Answer, Question, Role
+from labelsieve.task import Task
+
+from . import translation
+from .client import PAGE, Client, Filter, NotFoundError, Project, StudioTask
+
+OVERLAP = timedelta(seconds=15)
+"""A change is stamped before it is committed, so each poll looks this far behind the last."""
+
+Deliver = Callable[[Sequence[Answer]], Awaitable[object]]
+
+log = logging.getLogger(__name__)
+
+
+class RoleProject:
+    def __init__(self, client: Client, task: Task, role: Role, experts: Sequence[str]) -> None:
+        self._client, self._task, self._role = client, task, role
+        self._allowed = {name.lower() for name in experts} if role == "expert" else None
+        self._users: dict[int, str] = {}
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Find the project again, and look at all its tasks."""
+        self._id: int | None = None
+        self._polled_at: datetime | None = None
+        self._unswept: list[Filter] | None = []
+        """Selects the tasks that were not looked at since the start. None when there are none."""
+
+    async def add(self, question: Question) -> None:
+        """An import has no idempotency key, so look first."""
+        states = map(translation.state_of, await self._tasks([_about(question.key)]))
+        if not any(state and state.question == question.id for state in states):
+            if question.exclude:
+                self._users = await self._client.users()
+            task = translation.new_task(question, self._task, self._users)
+            await self._client.change("POST", f"projects/{self._id}/import", [task])
+
+    async def poll(self, deliver: Deliver) -> None:
+        """Deliver what changed since the last poll, and from one more page what changed before the start."""
+        if self._id is None:
+            await self._find()
+        started = self._client.clock
+        if self._polled_at:
+            changed: Filter = ("updated_at", "Datetime", "greater", _written(self._polled_at - OVERLAP))
+            rest: list[Filter] | None = []
+            while rest is not None:
+                rest = await self._collect([changed, *rest], deliver)
+        if self._unswept is not None:
+            self._unswept = await self._collect(self._unswept, deliver)
+        self._polled_at = started
+        if started is None:
+            self._unswept = self._unswept or []  # With no clock to go by, sweep again and again.
+
+    async def _collect(self, filters: list[Filter], deliver: Deliver) -> list[Filter] | None:
+        """Returns what selects the next page. By id, since page numbers shift as tasks change."""
+        tasks = await self._tasks(filters)
+        authors = {translation.author(annotation) for task in tasks for annotation in task.annotations}
+        if authors - self._users.keys() - {None}:
+            self._users = await self._client.users()
+        seen = set()
+        for task in reversed(tasks):
+            if state := translation.state_of(task):
+                with suppress(NotFoundError):
+                    if state.question in seen and all(a.was_cancelled for a in task.annotations):
+                        # An import that arrived after its repeat, or that the server itself repeated.
+                        await self._client.change("DELETE", f"tasks/{task.id}/")
+                    else:
+                        await self._collect_task(task, state, deliver)
+                seen.add(state.question)
+        return [("id", "Number", "less", tasks[-1].id)] if len(tasks) == PAGE else None
+
+    async def _collect_task(self, task: StudioTask, state: translation.State, deliver: Deliver) -> None:
+        news = translation.news(task, state, self._users, self._allowed)
+        # The answers are noted as sent only once Kafka has them. Sent twice, they count once.
+        await deliver(news.answers)
+        changes: dict[str, object] = {}
+        if news.state != state:
+            changes["meta"] = (task.meta or {}) | {translation.META: msgspec.to_builtins(news.state)}
+        if task.is_labeled and all(sent.skip for sent in news.state.sent.values()):
+            # It takes anyone's annotation for an answer, and even a skip that was imported.
+            done = {
+                annotation.completed_by for annotation in task.annotations if not annotation.was_cancelled
+            }
+            changes |= {"is_labeled": False, "overlap": len(done) + 1}
+            for name in news.uncounted:
+                log.warning("task %d is offered again, as %s may not answer it", task.id, name)
+        if changes:
+            await self._client.change("PATCH", f"tasks/{task.id}/", changes)
+
+    async def _tasks(self, filters: list[Filter]) -> list[StudioTask]:
+        try:
+            return await self._client.tasks(self._id or await self._find(), filters)
+        except NotFoundError:
+            self.start_over()
+            raise
+
+    async def _find(self) -> int:
+        self._id = _project_of(await self._client.projects(), self._task, self._role)
+        if self._id is None:
+            wanted = translation.new_project(self._task, self._role)
+            made = (await self._client.call("POST", "projects/", Project, json=wanted)).id
+            # When its database is busy it repeats a request by itself, and so may make two.
+            self._id = _project_of(await self._client.projects(), self._task, self._role) or made
+            if made != self._id:
+                await self._client.change("DELETE", f"projects/{made}/")
+            log.info("made the project %r", wanted["title"])
+        return self._id
+
+
+async def erase(client: Client, task: Task, keys: Sequence[str]) -> None:
+    projects = await client.projects()
+    for project in filter(None, (_project_of(projects, task, role) for role in ROLES)):
+        for key in keys:
+            for found in await client.tasks(project, [_about(key)]):
+                await client.change("DELETE", f"tasks/{found.id}/")
+
+
+def _project_of(projects: Sequence[Project], task: Task, role: Role) -> int | None:
+    """The first, as a later one is somebody's copy."""
+    marker = translation.marker(task, role)
+    return min((project.id for project in projects if marker in (project.label_config or "")), default=None)
+
+
+def _about(key: str) -> Filter:
+    return ("data.event", "String", "equal", key)
+
+
+def _written(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,162 @@
+"""A question as a task of Label Studio, and that task's annotations as answers."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from labelsieve.core.messages import Answer, Question, Role, fingerprint
+from labelsieve.inputs.shown import ShownFields
+from labelsieve.task import Task
+
+from .client import Annotation, StudioTask
+
+NO_CLASS = "(None of these)"
+META = "labelsieve"
+_TITLE_CHARS = 50
+_NEW_CLASS = (
+    '<TextArea name="new_class" toName="text" rows="1" maxSubmissions="1" placeholder="Or a new class"/>'
+)
+
+
+class Sent(Struct, frozen=True):
+    """The last that was written to the answers topic for one annotator."""
+
+    id: str
+    annotation: int
+    updated_at: datetime
+    skip: bool
+
+
+class State(Struct, frozen=True):
+    """Kept in the task's `meta`, so the service has no store of its own."""
+
+    question: str
+    exclude: tuple[str, ...] = ()
+    sent: dict[str, Sent] = {}
+
+
+class News(NamedTuple):
+    answers: list[Answer]
+    state: State
+    uncounted: set[str]
+    """Those who labelled the task, and may not."""
+
+
+def marker(task: Task, role: Role) -> str:
+    """By which a project is found, whatever its title has become."""
+    return f"<!-- labelsieve finds this project by this line: {fingerprint(task.name, role)} -->"
+
+
+def new_project(task: Task, role: Role) -> dict[str, Any]:
+    # Each task lists its own choices, so the project outlasts any change of classes.
+    config = f"""<View>
+  {marker(task, role)}
+  <Text name="text" value="$text"/>
+  <Text name="fields" value="$fields"/>
+  <Choices name="label" toName="text" value="$choices" choice="single" showInline="true"/>
+  {_NEW_CLASS if role == "expert" else ""}
+</View>"""
+    suffix = f": {role}s"
+    return {"title": task.name[: _TITLE_CHARS - len(suffix)] + suffix, "label_config": config}
+
+
+def new_task(question: Question, task: Task, users: Mapping[int, str]) -> dict[str, Any]:
+    """With only what the desk would show."""
+    texts, values = ShownFields(task.input).of(question.event.data)
+    lines = [
+        f"{path}: {v if isinstance(v, str) else msgspec.json.encode(v).decode()}"
+        for path, v in values.items()
+    ]
+    hints = task.descriptions
+    data = {
+        # PostgreSQL, which may be its database, cannot store a NUL.
+        "text": "\n\n".join(texts.values()).replace("\0", ""),
+        "fields": "\n".join(lines).replace("\0", ""),
+        "choices": [{"value": name, "hint": hints.get(name, "")} for name in (*question.classes, NO_CLASS)],
+        "event": question.key,
+    }
+    exclude = tuple(name.lower() for name in question.exclude)
+    # It cannot assign tasks, but it offers nobody one that they have skipped.
+    skips = [
+        {"completed_by": user, "was_cancelled": True, "result": []}
+        for user, name in users.items()
+        if name in exclude
+    ]
+    return {
+        "data": data,
+        "meta": {META: msgspec.to_builtins(State(question.id, exclude))},
+        "annotations": skips,
+    }
+
+
+def state_of(task: StudioTask) -> State | None:
+    """None for a task that somebody else added."""
+    try:
+        return msgspec.convert((task.meta or {}).get(META), State)
+    except msgspec.ValidationError:
+        return None
+
+
+def author(annotation: Annotation) -> int | None:
+    """Any user may edit anyone's annotation, and it is then the editor's word."""
+    return annotation.updated_by or annotation.completed_by
+
+
+def news(task: StudioTask, state: State, users: Mapping[int, str], allowed: Collection[str] | None) -> News:
+    """What has changed since `state`. If `allowed` is None, anyone may answer."""
+    latest = {
+        users.get(user, f"label-studio-user-{user}"): annotation
+        for annotation in sorted(task.annotations, key=lambda annotation: annotation.updated_at)
+        if (user := author(annotation)) is not None
+    }
+    answers, sent, uncounted = [], dict(state.sent), set()
+    for name, annotation in latest.items():
+        earlier = sent.get(name)
+        version = (annotation.id, annotation.updated_at)
+        if earlier and version == (earlier.annotation, earlier.updated_at):
+            continue
+        # Deleting the later of two annotations brings back the first, which must not pass for a repeat.
+        own = Sent(fingerprint(version, earlier and earlier.id), *version, annotation.was_cancelled)
+        if name in state.exclude or (allowed is not None and name not in allowed):
+            uncounted |= set() if own.skip else {name}
+            continue
+        if own.skip:
+            answers += _undo(state, name, earlier)
+            answers.append(Answer(state.question, name, None, own.id, skip=True))
+        else:
+            label = _label(annotation)
+            answers.append(
+                Answer(
+                    state.question,
+                    name,
+                    None if label == NO_CLASS else label,
+                    own.id,
+                    answered_at=annotation.updated_at.timestamp(),
+                    none_of_these=label == NO_CLASS,
+                    supersedes=earlier.id if earlier and not earlier.skip else None,
+                )
+            )
+        sent[name] = own
+    present = {annotation.id for annotation in task.annotations}
+    for name in [name for name, earlier in sent.items() if earlier.annotation not in present]:
+        answers += _undo(state, name, sent.pop(name))
+    return News(answers, State(state.question, state.exclude, sent), uncounted)
+
+
+def _undo(state: State, name: str, earlier: Sent | None) -> list[Answer]:
+    if earlier is None or earlier.skip:
+        return []
+    return [Answer(state.question, name, None, f"{earlier.id}-undo", supersedes=earlier.id, undo=True)]
+
+
+def _label(annotation: Annotation) -> str | None:
+    """A class that was typed comes before one that was ticked. With neither, the answer is an abstention."""
+    values = {result.from_name: result.value for result in annotation.result or ()}
+    for control, key in (("new_class", "text"), ("label", "choices")):
+        match values.get(control, {}).get(key):
+            case [str(label), *_] if label.strip():
+                return label
+    return None
