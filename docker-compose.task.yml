@@ -3,7 +3,7 @@
 # As another project it has its own volumes, so nothing of the demo's reaches its topics or its budgets.
 name: labelsieve
 
-# Several releases of Compose cannot extend a service that has `depends_on`, so ours are written out.
+# Some releases of Compose cannot extend a service that has `depends_on`, so ours are written out.
 x-our-image: &our-image
   image: labelsieve:task
   pull_policy: never # `topics` builds it.

@@ -18,7 +18,7 @@ conda() {
 }
 
 conda conda postgresql valkey-server llama.cpp
-# The oldest that the docs promise, and one that cannot extend a service with `depends_on`.
+# The oldest that the docs promise, and one of those that are reported to refuse `extends` with `depends_on`.
 conda compose-2.26.0 docker-compose=2.26.0
 conda compose-2.32.4 docker-compose=2.32.4
 

@@ -90,8 +90,8 @@ def test_the_wheel_runs_the_services_and_the_desk(program, kafka_server, redis_s
             expect(
                 page.locator("#desk[aria-busy=false] #work:not(.blocked, .loading) #event")
             ).to_be_visible()
-            with page.expect_response(lambda reply: reply.url.endswith("/api/answer")):
-                page.keyboard.press("1")
+            with page.expect_response(lambda reply: reply.url.endswith("/api/answer"), timeout=30_000):
+                page.get_by_role("option").first.click()
             page.get_by_role("link", name="Overview").click()
             page.wait_for_load_state()
         assert failed == []

@@ -8,7 +8,7 @@ import msgspec
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
-from labelsieve.core.messages import Entry, Example, Question
+from labelsieve.core.messages import Entry, Erased, Event, Example, Question
 from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.shown import ShownFields
 from labelsieve.inputs.values import as_text, lookup
@@ -43,6 +43,8 @@ class RowVersions:
         self._recent_bytes = 0
         self._in_ledger: dict[str, dict[str, _Known]] = {}
         """By the row's id, then by the event's key."""
+        self._ids: dict[str, str] = {}
+        self._erased: set[str] = set()
 
     def follow(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -52,10 +54,19 @@ class RowVersions:
                 if outcome or entry.key not in events:
                     known = _Known(msgspec.json.encode(entry.event.data), outcome)
                     self._in_ledger[entry.event.id] = events | {entry.key: known}
+                    self._ids[entry.key] = entry.event.id
+            elif isinstance(entry, Erased):
+                self._erased.add(entry.key)
+                if (row_id := self._ids.pop(entry.key, None)) is not None:
+                    events = self._in_ledger.pop(row_id)
+                    if rest := {key: known for key, known in events.items() if key != entry.key}:
+                        self._in_ledger[row_id] = rest
 
     def recognise(self, row_id: str, version: Version) -> Recognised:
         """Raises an InputError if a feature was left out, and no earlier version is known."""
         recent, in_ledger = self._recent.get(row_id), list(self._in_ledger.get(row_id, {}).values())[::-1]
+        if recent and self._is_erased(row_id, recent):
+            recent = None
         row = self._fields.kept(dict(version))
         self._complete(row, version.unavailable, recent or next(iter(in_ledger), None))
         packed = msgspec.json.encode(row)
@@ -67,7 +78,11 @@ class RowVersions:
         outcome = as_text(lookup(row, path)) if (path := self._fields.spec.outcome) else None
         self._remember(row_id, _Known(known.packed, outcome or known.outcome))
         first = row if known.packed == packed else msgspec.json.decode(known.packed)
-        return Recognised(row, first, outcome, outcome not in (None, known.outcome))
+        is_new = outcome not in (None, known.outcome) and not self._is_erased(row_id, known)
+        return Recognised(row, first, outcome, is_new)
+
+    def _is_erased(self, row_id: str, known: _Known) -> bool:
+        return bool(self._erased) and Event(row_id, msgspec.json.decode(known.packed)).key in self._erased
 
     def _complete(self, row: Record, unavailable: Iterable[str], latest: _Known | None) -> None:
         left_out = list(filter(self._is_feature, unavailable))

@@ -6,7 +6,7 @@ import pytest
 from aiokafka import ConsumerRecord
 
 from labelsieve.core.errors import TaskError
-from labelsieve.core.messages import Event, Example
+from labelsieve.core.messages import Erased, Event, Example
 from labelsieve.inputs import versions
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.versions import RowVersions
@@ -54,6 +54,14 @@ def test_the_ledgers_rows_outlast_the_recent_ones(monkeypatch):
     decoded = decode(ROW | {"id": 2}, UPDATE | {"team": "a"}, UPDATE | {"id": 2}, known=known)
     assert (decoded.versions[1].first, decoded.versions[1].outcome_is_new) == (ROW, False)
     assert len(decoded.rejections) == 1
+
+
+def test_no_update_and_no_replay_brings_back_an_erased_row():
+    known, event = RowVersions(SPEC), Event("1", closed := ROW | {"team": "a"})
+    decode(closed, known=known)
+    known.follow([Example("x", event, "a", "outcome", 0), Erased(event.key)])
+    decoded = decode(UPDATE, closed, known=known)
+    assert (len(decoded.rejections), decoded.versions[0].outcome_is_new) == (1, False)
 
 
 def test_plain_records_are_versions_only_if_the_task_says_so():
