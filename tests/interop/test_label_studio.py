@@ -1,14 +1,22 @@
 """`serve label-studio` between the real learner and the real server."""
 
+import asyncio
 import uuid
 from contextlib import ExitStack, closing
+from datetime import timedelta
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 from kafka.structs import OffsetAndMetadata
+from labelsieve_services.label_studio import translation
+from labelsieve_services.label_studio.client import Client
+from labelsieve_services.label_studio.project import RoleProject
 
 from deploy.stack import Service
+from labelsieve.core.messages import Event, Question
+from labelsieve.task import Task
 from tests.interop.neighbours import LabelStudio
 from tests.support.desk import chromium
 from tests.support.topics import read_values, write_topic
@@ -224,6 +232,44 @@ def test_a_second_opinion_comes_from_another_and_an_erased_event_goes(studio, ri
         assert [answer["labeller"] for answer in answers] == [BOB]
         write_topic(kafka, f"{name}.labels", [None], key=first["id"].partition("-")[0].encode())
         until(lambda: studio.users[OWNER].get(f"/api/tasks/{task}/").status_code == 404, "the task to go")
+
+
+def test_a_long_project_is_swept_by_pages_and_then_only_its_changes_are_fetched(studio, monkeypatch):
+    task, owner = Task(name=f"long-{uuid.uuid4().hex[:8]}"), studio.users[OWNER]
+    number = owner.post("/api/projects/", json=translation.new_project(task, "labeller")).json()["id"]
+    questions = [
+        Question(f"{n}-label-0", "labeller", "label", Event(str(n), {"x": n}), ("a",), 0, 1)
+        for n in range(120)
+    ]
+    imported = [
+        translation.new_task(question, task, {}) | {"annotations": [choice("a")]} for question in questions
+    ]
+    reply = owner.post(
+        f"/api/projects/{number}/import?return_task_ids=true", json=imported
+    ).raise_for_status()
+    monkeypatch.setattr("labelsieve_services.label_studio.project.OVERLAP", timedelta())
+    batches = []
+
+    async def deliver(answers):
+        batches.append(answers)
+
+    async def poll():
+        async with aiohttp.ClientSession() as session:
+            project = RoleProject(client := Client(session, studio.url, studio.token), task, "labeller", ())
+            await project.poll(deliver)
+            client._access = "run.out.token"
+            await project.poll(deliver)
+            assert sorted(a.question for batch in batches for a in batch) == sorted(q.id for q in questions)
+            for _ in range(2):
+                await asyncio.sleep(1.1)  # The server tells its time in whole seconds.
+                await project.poll(deliver)
+            await project.poll(deliver)
+            batches.clear()
+            annotate(studio.users[ANN], {"id": reply.json()["task_ids"][0]}, choice("a"))
+            await project.poll(deliver)
+            assert [[answer.labeller for answer in batch] for batch in batches] == [[ANN]]
+
+    asyncio.run(poll())
 
 
 def test_a_wrong_token_is_named_and_not_shown(rig, tmp_path):
