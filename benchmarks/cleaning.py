@@ -1,6 +1,6 @@
 """`labelsieve clean` beside cleanlab, at finding the wrong labels of a file.
 
-python -m benchmarks.cleaning [--rows N] [SET ...]
+python -m benchmarks.cleaning [--rows N] [--seed N] [SET ...]
 """
 
 import argparse
@@ -107,10 +107,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--rows", type=int, default=4000)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print("| Set | Rows | labelsieve | cleanlab | Right as given | Right after `clean` | Seconds |")
     for name in options.sets:
-        data, votes = given_labels(name, options.rows, np.random.default_rng(0))
+        data, votes = given_labels(name, options.rows, np.random.default_rng(options.seed))
         truth, started = np.array(data.labels), time.process_time()
         given, suspicion, best = ours(data, votes)
         seconds = time.process_time() - started
