@@ -243,7 +243,7 @@ def test_a_model_that_is_clearly_worse_names_the_better_one_until_that_is_pinned
         assert stream(1) is None
         teach(loop, "bad", 1000, say=SWAPPED.get, trusted=True)
         better = stream(2)
-        assert (better.won >= 15, better.lost) == (True, 0)
+        assert (better.won >= 12, better.lost) == (True, 0)
         loop.maintenance.pin(better.version)
         assert predicted(loop) == ["a", "b", "c"]
         assert stream(3) is None

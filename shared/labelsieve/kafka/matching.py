@@ -8,7 +8,9 @@ from aiokafka import ConsumerRecord
 
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Condition, Event, Outcome, read_reply
+from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.versions import RowVersions
 from labelsieve.kafka.events import EventDecoder
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.scan import scanner
@@ -20,14 +22,18 @@ from labelsieve.task import Task
 def match_topics(task: Task, condition: Condition, answers_read: int) -> Matcher:
     """Reads the whole events topic, and the outcomes that the trainer has yet to take."""
     topics, decoder = Topics(task), EventDecoder(fields := Fields(task.input))
-    matcher = Matcher(condition, fields)
+    matcher, versions = Matcher(condition, fields), RowVersions(task.input)
 
     def events_in(record: ConsumerRecord) -> Iterator[Event]:
         if record.topic == topics.events:
             for row, data in enumerate(decoder.rows_of(record.value, record.headers)):
-                yield Event(
-                    fields.id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}", data
-                )
+                name = fields.id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
+                if type(data) is Version:
+                    # A scorer fills in the long columns that an update leaves out.
+                    with suppress(InputError):
+                        yield Event(name, {**data, **versions.recognise(name, data).row})
+                else:
+                    yield Event(name, data)
         elif isinstance(reply := read_reply(record.value or b""), Outcome) and reply.event:
             yield reply.event
 

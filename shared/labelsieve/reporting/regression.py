@@ -14,10 +14,10 @@ from labelsieve.loop.trainer import Trainer
 from labelsieve.reporting.kept_models import KeptModel, kept_models, load_kept
 from labelsieve.reporting.status import BetterModel
 
-CLEARLY = 0.8
+CLEARLY = 0.75
 """Of the audits that only one of two models gets right, the share that a clearly better one wins."""
-ODDS = 1000
-"""For that against an even match. The test runs after every audit and for ten models, so they are long."""
+ODDS = 100
+"""For that against an even match. Two equal models then differ on some 1,000 audits between false alarms."""
 LATEST = 500
 """Audits. So an alarm ends even if the two models come to agree on everything."""
 
