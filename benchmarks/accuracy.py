@@ -87,14 +87,19 @@ def overlapping(classes: int) -> Dataset:
 
 
 @cache
-def load(name: str) -> Dataset:
+def load(name: str, folds: bool = False) -> Dataset:
+    """With `folds`, a fifth of the training rows stands in for the test split, which is for no choosing."""
     kind, _, classes = name.partition("-")
-    return overlapping(int(classes)) if kind == "overlap" else load_dataset(name)
+    data = overlapping(int(classes)) if kind == "overlap" else load_dataset(name)
+    if not folds or data.test is None:
+        return data
+    held, rest = np.split(np.random.default_rng(7).permutation(len(data.train)), [len(data.train) // 5])
+    return Dataset(data.train.take(np.sort(rest)), data.train.take(held))
 
 
-def score(work: Work, seed: int, options: dict[str, Any]) -> tuple[float, int, int]:
+def score(work: Work, seed: int, options: dict[str, Any], folds: bool = False) -> tuple[float, int, int]:
     """In percent, on the test split or else in the stream. Then the labels that were wrong, and still are."""
-    data = load(work.dataset)
+    data = load(work.dataset, folds)
     tables = {"learner": {"encoder": work.encoder, **options}, "simulation": PROTOCOL | work.simulation}
     task = Task.from_dict({"name": "accuracy", "seed": seed, "audit": {"share": 0}, **tables})
     task = spread(task, len(data.train), labels=work.labels, expert_labels=work.expert_labels)
@@ -134,7 +139,7 @@ def main() -> None:
     for name in arguments.works or WORKS:
         work = WORKS[name]
         seeds = range(arguments.seeds or work.seeds)
-        load(work.dataset)
+        load(work.dataset, False)
         start = time.process_time()
         judged, wrong, left = np.array([score(work, seed, options) for seed in seeds]).T
         seconds = (time.process_time() - start) / len(seeds)

@@ -1,4 +1,4 @@
-"""Filling blanks in fields that were always there in training, by multiple imputation from donor events."""
+"""Filling blanks in fields that were always there in training, by multiple imputation from the nearest donors."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ import numpy as np
 from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints
 from labelsieve.features.columns import MIN_BLANKS
 
-DONORS = 16
-"""An event with such a blank costs this many more predictions."""
+POOL, DONORS = 512, 16
+"""An event with such a blank costs one more prediction for each of its donors, which come from the pool."""
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 RARELY = 0.02
 
 
@@ -22,9 +23,10 @@ class Donors:
 
     @classmethod
     def fit(cls, events: Batch, order: Ints) -> Self:
-        """Donors are spaced evenly along `order`. A field that is often blank is learned as it is."""
+        """Any first few of the pool are spread along `order`. A field that is often blank is learned as it is."""
         few = min(max(MIN_BLANKS, RARELY * len(events)), len(events) / 2)
-        donors = events.pick(order[(2 * np.arange(DONORS) + 1) * len(order) // (2 * DONORS)])
+        places = (np.arange(POOL) * GOLDEN_RATIO % 1 * len(order)).astype(np.intp)
+        donors = events.pick(order[list(dict.fromkeys(places.tolist()))])
         blanks = np.isnan(events.numbers).sum(axis=0)
         names = tuple(name for name, count in zip(events.names, blanks, strict=True) if count < few)
         fields = [field for field, values in events.categories.items() if values.count(None) < few]
@@ -41,22 +43,35 @@ class Donors:
         return np.flatnonzero(rows)
 
     def fillings(self, events: Batch) -> Iterator[Batch]:
-        """The events once for each donor, whose values stand in the blanks."""
+        """The events once for each of their donors, whose values stand in the blanks."""
         names = tuple(dict.fromkeys([*self.names, *events.names]))
         numbers, absent = events.columns(names), [None] * len(events)
-        for donor, values in enumerate(self.numbers):
-            filled = np.where(
-                np.isnan(numbers),
-                np.pad(values, (0, len(names) - len(values)), constant_values=np.nan),
-                numbers,
-            )
+        offered = np.pad(self.numbers, ((0, 0), (0, len(names) - len(self.names))), constant_values=np.nan)
+        for donors in self._nearest(events).T:
             categories = {
                 field: [
-                    given[donor] if value is None else value for value in events.categories.get(field, absent)
+                    given[donor] if value is None else value
+                    for donor, value in zip(donors.tolist(), events.categories.get(field, absent), strict=True)
                 ]
                 for field, given in self.categories.items()
             }
+            filled = np.where(np.isnan(numbers), offered[donors], numbers)
             yield replace(events, names=names, numbers=filled, categories={**events.categories, **categories})
+
+    def _nearest(self, events: Batch) -> Ints:
+        """By the fields that each event has. Numbers count by their rank, so that units do not matter."""
+        distances = np.zeros((len(events), len(self.numbers)), dtype=np.float32)
+        for theirs, ours in zip(self.numbers.T, events.columns(self.names).T, strict=True):
+            ordered = np.sort(theirs)
+            donors, own = (ordered.searchsorted(each).astype(np.float32) / len(ordered) for each in (theirs, ours))
+            distances += np.abs(own[:, None] - donors) * ~np.isnan(ours)[:, None]
+        for field, given in self.categories.items():
+            codes = {value: code for code, value in enumerate(given) if value is not None}
+            own = np.array([codes.get(value or "", -1) for value in events.categories.get(field, [None] * len(events))])
+            # A third is what two numbers' ranks differ by on average.
+            distances -= (own[:, None] == [codes.get(value or "", -2) for value in given]) / np.float32(3)
+        nearest: Ints = distances.argsort(axis=1, kind="stable")[:, :DONORS]
+        return nearest
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         return {"names": self.names, "categories": self.categories}, {"donors": self.numbers}

@@ -31,12 +31,14 @@ class Committee:
         self.members: dict[str, Classifier] = {}
         self.weights: dict[str, float] = {}
         self._resting_until: dict[str, float] = {}
+        self._leader: str | None = None
 
     def successor(self) -> "Committee":
         """A committee to be fitted, from what this one has learned, while this one goes on."""
         other = copy(self)
         other.members = {name: copy(member) for name, member in self.members.items()}
         other._resting_until = dict(self._resting_until)
+        other._leader = max(shares := self.shares(), key=shares.__getitem__)
         return other
 
     def fit(self, data: TrainingSet, *, only_quick: bool = False) -> None:
@@ -79,18 +81,19 @@ class Committee:
         logits, evidence, names = self._logits(data, rows), evidence[rows], list(self.members)
         weights, likelihood = _fitted(logits, evidence, self._vector(), steps)
         rest &= len(names) > 1 and len(rows) >= MIN_ROWS_TO_REST
-        # The best quick member always stays, so that an answer is in use at once.
+        # The best quick member stays, so that an answer is in use at once. So does the last fit's leader:
+        # the questions were chosen where it knows least, and it looks worse on them than it is.
         alone = {
             name: _fitted(logits[[place]], evidence, weights.sum(keepdims=True), STEPS)[1]
             for place, name in enumerate(names)
             if rest and self.members[name].quick
         }
-        staying = max(alone, key=alone.__getitem__, default=None)
-        while rest and len(names) > 1:
+        staying = {max(alone, key=alone.__getitem__, default=None), self._leader}
+        while rest and len(names) > 1 and set(names) - staying:
             trials = {
                 place: _fitted(np.delete(logits, place, 0), evidence, _without(weights, place), STEPS // 2)
                 for place, name in enumerate(names)
-                if name != staying
+                if name not in staying
             }
             place = max(trials, key=lambda place: trials[place][1])
             if likelihood - trials[place][1] > max(LEAST_GAIN * len(rows), CHANCE_GAIN):

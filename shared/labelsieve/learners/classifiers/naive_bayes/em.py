@@ -20,6 +20,8 @@ MIN_LABELLED_TO_CHOOSE = 12
 _SHARES = (0.3, 1.0, 3.0, 10.0, 30.0)
 _UNLABELLED_WEIGHTS = (0.01, 0.03, 0.1, 0.3, 1.0)
 _FIRST_UNLABELLED_WEIGHT = 0.3
+_BOLDNESSES = (1.0, 2.5)
+"""Factors on the sharpness. Calibrated on the hardest texts, which get asked about, it may be too timid."""
 # How many standard errors of held-out gain it takes to change the smoothing, and to use unlabelled text.
 _SMOOTHING_EVIDENCE = 1.0
 _EM_EVIDENCE = 1.0
@@ -93,13 +95,14 @@ class RecipeSearch:
         supervised = self._best_smoothing(first)
         if self._options.unlabelled_weight == 0 or not unlabelled.nnz:
             return supervised
-        em = self._best_smoothing(self._em(supervised, unlabelled))
+        runs = (self._em(supervised, unlabelled, boldness) for boldness in _BOLDNESSES)
+        em = self._best_smoothing(max(runs, key=lambda run: run.calibration.fits.sum()))
         # EM can make the probabilities better and yet the labels worse, so both must gain.
         ours, theirs = em.calibration, supervised.calibration
         helps = ours.beats(theirs, _EM_EVIDENCE) and ours.hits >= theirs.hits
         return em if helps or self._options.unlabelled_weight else supervised
 
-    def _em(self, start: Trial, unlabelled: sparse.csr_matrix) -> Trial:
+    def _em(self, start: Trial, unlabelled: sparse.csr_matrix, boldness: float) -> Trial:
         """Run EM once for each fold, without that fold's labels, until a step no longer helps."""
         labels, weights = self._labels, self._weights
         outside = []
@@ -109,8 +112,9 @@ class RecipeSearch:
         fixed = self._options.unlabelled_weight
         best = start
         for _ in range(EM_STEPS):
+            sharpness = boldness * best.calibration.sharpness
             guesses = tuple(
-                expected_words(unlabelled, best.recipe.likelihoods(words, fold), best.calibration, texts)
+                expected_words(unlabelled, best.recipe.likelihoods(words, fold), sharpness, texts)
                 for fold, (words, texts) in enumerate(outside)
             )
             weight = fixed or best.recipe.unlabelled_weight or _FIRST_UNLABELLED_WEIGHT
@@ -145,10 +149,10 @@ class RecipeSearch:
 
 
 def expected_words(
-    unlabelled: sparse.csr_matrix, likelihoods: Likelihoods, calibration: Calibration, texts: Floats
+    unlabelled: sparse.csr_matrix, likelihoods: Likelihoods, sharpness: float, texts: Floats
 ) -> Floats:
     """One step of EM: share each text out among the classes, and count its words by those shares."""
-    shares = softmax(likelihoods.scores(unlabelled) * calibration.sharpness + log_prior(texts))
+    shares = softmax(likelihoods.scores(unlabelled) * sharpness + log_prior(texts))
     # A class with no labelled text would become a bin for whatever fits nowhere else.
     shares[:, texts == 0] = 0
     words: Floats = unlabelled.T @ shares

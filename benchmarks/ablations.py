@@ -1,0 +1,61 @@
+"""What each mechanism of `sieve` earns, on folds of the training data: python -m benchmarks.ablations"""
+
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
+
+import click
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.accuracy import WORKS, score, with_error
+
+KERNEL = "classifiers.gaussian_process"
+NEVER = 1e9
+PER_STEP = 4
+# The constant, the value that turns its mechanism off, and the works where that should matter.
+ABLATIONS = (
+    ("noise.NEW_CLASS_BENEFIT", 0, ["optdigits-no-examples"]),
+    ("noise.OWN_PRIOR", NEVER, ["confusing", "music-genre-crowd"]),
+    ("noise.HUMILITY", 1 / NEVER, ["optdigits"]),
+    ("noise.CLEAR_LEAD", 0, ["optdigits", "pendigits"]),
+    ("corrections.DOUBT", NEVER, ["confusing"]),
+    ("fit.ROUNDS", 1, ["optdigits"]),
+    ("fit.ROWS_PER_JUDGING", 20, ["optdigits", "pendigits"]),
+    ("fit.MAX_RARE_COST", 1, ["mammography"]),
+    (f"{KERNEL}.classifier.RIDGE_PER_NOISE", 0, ["pendigits"]),
+    (f"{KERNEL}.classifier.TRUSTING_RIDGE", NEVER, ["overlap-5"]),
+    (f"{KERNEL}.classifier.TWO_CLASS_TRUSTING_RIDGE", NEVER, ["overlap-2"]),
+    (f"{KERNEL}.metric.FAVOUR_SPREAD", 0, ["optdigits", "overlap-5"]),
+    (f"{KERNEL}.metric.MIXING_SPREAD", 0, ["pendigits"]),
+    (f"{KERNEL}.metric.STRETCH_SPREAD", 0, ["overlap-5"]),
+    (f"{KERNEL}.search.STRAY_SHARE", 1 / NEVER, ["pendigits"]),
+    ("policy.asking.SHORTLIST_PER_LABEL", 1, ["optdigits"]),
+    ("policy.asking.MAX_PROBE_SHARE", 0, ["overlap-2", "overlap-5"]),
+    ("policy.asking.RESERVE", 0, ["pendigits"]),
+    ("policy.reviews.SPOT_SHARE", 0, ["optdigits", "confusing"]),
+    ("policy.candidates.WANDERING", 0, ["noaa-weather"]),
+)
+
+
+def scores(work: str, seeds: int) -> np.ndarray:
+    return np.array([score(replace(WORKS[work], per_step=PER_STEP), seed, {}, True)[0] for seed in range(seeds)])
+
+
+@click.command()
+@click.argument("only", nargs=-1)
+@click.option("--seeds", default=10)
+def main(only: tuple[str, ...], seeds: int) -> None:
+    """ONLY are parts of the constants' names."""
+    defaults = cache(scores)
+    with threadpool_limits(1):
+        for constant, off, works in ABLATIONS:
+            for work in works if not only or any(part in constant for part in only) else ():
+                with patch(f"labelsieve.learners.{constant}", off):
+                    ablated = scores(work, seeds)
+                gain = with_error(defaults(work, seeds) - ablated, "+")
+                print(f"{constant}, {work}: {defaults(work, seeds).mean():.2f}, a gain of {gain}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
