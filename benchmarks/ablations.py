@@ -9,26 +9,25 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import WORKS, score, with_error
+from benchmarks.robustness import accuracy, drawn
 
 KERNEL = "classifiers.gaussian_process"
 NEVER = 1e9
 PER_STEP = 4
 # The constant, the value that turns its mechanism off, and the works where that should matter.
 ABLATIONS = (
-    ("noise.NEW_CLASS_BENEFIT", 0, ["optdigits-no-examples"]),
+    ("noise.NEW_CLASS_BENEFIT", 0, [("letter", 100, 0.1), "optdigits-no-examples"]),
     ("noise.OWN_PRIOR", NEVER, ["confusing", "music-genre-crowd"]),
     ("noise.HUMILITY", 1 / NEVER, ["optdigits"]),
     ("noise.CLEAR_LEAD", 0, ["optdigits", "pendigits"]),
     ("corrections.DOUBT", NEVER, ["confusing"]),
-    ("fit.ROUNDS", 1, ["optdigits"]),
-    ("fit.ROWS_PER_JUDGING", 20, ["optdigits", "pendigits"]),
     ("fit.MAX_RARE_COST", 1, ["mammography"]),
-    (f"{KERNEL}.classifier.RIDGE_PER_NOISE", 0, ["pendigits"]),
-    (f"{KERNEL}.classifier.TRUSTING_RIDGE", NEVER, ["overlap-5"]),
-    (f"{KERNEL}.classifier.TWO_CLASS_TRUSTING_RIDGE", NEVER, ["overlap-2"]),
-    (f"{KERNEL}.metric.FAVOUR_SPREAD", 0, ["optdigits", "overlap-5"]),
-    (f"{KERNEL}.metric.MIXING_SPREAD", 0, ["pendigits"]),
-    (f"{KERNEL}.metric.STRETCH_SPREAD", 0, ["overlap-5"]),
+    (f"{KERNEL}.classifier.RIDGE_PER_NOISE", 0, [("optdigits", 300, 0.3), ("pendigits", 300, 0.3)]),
+    (f"{KERNEL}.classifier.TRUSTING_RIDGE", NEVER, [("overlap-5", 300, 0.3), ("covertype", 300, 0.2)]),
+    (f"{KERNEL}.classifier.TWO_CLASS_TRUSTING_RIDGE", NEVER, [("overlap-2", 300, 0.3), ("adult", 300, 0.1)]),
+    (f"{KERNEL}.metric.FAVOUR_SPREAD", 0, [("overlap-5", 300, 0.3), ("covertype", 300, 0.2)]),
+    (f"{KERNEL}.metric.MIXING_SPREAD", 0, [("letter", 450, 0.1)]),
+    (f"{KERNEL}.metric.STRETCH_SPREAD", 0, [("letter", 450, 0.1), ("covertype", 300, 0.2)]),
     (f"{KERNEL}.search.STRAY_SHARE", 1 / NEVER, ["pendigits"]),
     ("policy.asking.SHORTLIST_PER_LABEL", 1, ["optdigits"]),
     ("policy.asking.MAX_PROBE_SHARE", 0, ["overlap-2", "overlap-5"]),
@@ -38,8 +37,14 @@ ABLATIONS = (
 )
 
 
-def scores(work: str, seeds: int) -> np.ndarray:
-    return np.array([score(replace(WORKS[work], per_step=PER_STEP), seed, {}, True)[0] for seed in range(seeds)])
+def scores(work: str | tuple[str, int, float], seeds: int) -> np.ndarray:
+    """Through the loop, or else on so many random rows with such a share wrong, which varies far less."""
+    if isinstance(work, tuple):
+        name, labels, noise = work
+        return np.array([accuracy(*drawn(name, labels, seed, True, noise))[0] for seed in range(seeds)])
+    return np.array(
+        [score(replace(WORKS[work], per_step=PER_STEP), seed, {}, True)[0] for seed in range(seeds)]
+    )
 
 
 @click.command()

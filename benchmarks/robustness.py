@@ -1,4 +1,4 @@
-"""What must not make `sieve` worse, each as a paired difference: python -m benchmarks.robustness [CHECK ...]"""
+"""What must not make `sieve` worse, as paired differences: python -m benchmarks.robustness [CHECK ...]"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -7,7 +7,7 @@ from labelsieve.core.batch import Batch
 from labelsieve.features.columns import Columns
 from labelsieve.features.hashing import WIDTH
 from labelsieve.features.space import Points, Space, kernel
-from labelsieve.features.texts import TextEncoder, term_counts
+from labelsieve.features.texts import GRAM_CHARACTERS, TextEncoder, term_counts
 from labelsieve.learners.classifiers.gaussian_process.metric import Metric
 from labelsieve.learners.classifiers.gaussian_process.search import MetricSearch
 from labelsieve.learners.regression import Regression
@@ -80,7 +80,7 @@ def test_constants_and_ids_get_no_column():
 
 def test_text_distances_are_those_of_whole_tfidf_vectors():
     texts = sentences(np.random.default_rng(4), 40)
-    counts = term_counts(texts)
+    counts = term_counts(tuple(texts), GRAM_CHARACTERS)
     terms = np.unique(counts.indices)
     counts = counts[:, terms].toarray()
     rarity = np.sqrt(1 + np.log(41 / (1 + (counts > 0).sum(axis=0))))

@@ -1,28 +1,42 @@
+import json
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from labelsieve import Loop, Task
 from labelsieve.core.errors import TaskError
 from labelsieve.features import embeddings
-from labelsieve.features.embeddings import sentence_encoder
+from labelsieve.features.embeddings import SentenceEncoder, sentence_encoder
+from labelsieve.features.sentence_models import find_model
 from tests.support.texts import tickets
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 TEXTS = ["I lost my card", "My card has gone missing", "What is the exchange rate today?", "", "\ud800"]
 
-hub = pytest.importorskip("huggingface_hub", reason="the embeddings extra is not installed")
-
 
 @pytest.fixture(scope="module")
 def folder() -> Path:
-    try:
-        hub.hf_hub_download(NAME, "onnx/model.onnx")
-        return Path(hub.hf_hub_download(NAME, "tokenizer.json")).parent
-    except OSError as error:
-        pytest.skip(f"{NAME} could not be downloaded: {error}")
+    return find_model(NAME).tokenizer.parent
+
+
+@pytest.fixture
+def configured(folder, tmp_path):
+    """Makes a folder with the same weights and these files of settings, and loads it."""
+
+    def load(files):
+        copy = Path(tempfile.mkdtemp(dir=tmp_path))
+        (copy / "1_Pooling").mkdir()
+        for name in ("onnx", "tokenizer.json"):
+            (copy / name).symlink_to(folder / name)
+        for name, settings in files.items():
+            (copy / name).write_text(json.dumps(settings))
+        return SentenceEncoder(find_model(str(copy)))
+
+    return load
 
 
 @pytest.fixture
@@ -43,7 +57,8 @@ def test_a_folder_gives_the_same_rows_one_by_one_and_from_threads(encoder, folde
     assert local is sentence_encoder(str(folder)) is not encoder
     with ThreadPoolExecutor(4) as pool:
         rows = np.vstack(list(pool.map(local.encode, [[text] for text in TEXTS * 2])))
-    assert np.allclose(rows, encoder.encode(TEXTS * 2), atol=1e-5)
+    # A quantised model scales its numbers for a whole run of texts.
+    assert np.einsum("ij,ij->i", rows, encoder.encode(TEXTS * 2)).min() > 0.98
 
 
 def test_a_long_text_is_cut(encoder):
@@ -94,3 +109,54 @@ def test_a_missing_or_broken_model_is_named(tmp_path):
         (tmp_path / name).write_text("junk")
     with pytest.raises(TaskError, match="not a usable sentence model"):
         sentence_encoder(str(tmp_path))
+
+
+def test_a_model_is_stored_with_its_revision_and_that_name_loads_the_same(encoder, folder):
+    with Loop(Task.from_dict({"name": "t", "learner": {"encoder": NAME}})) as loop:
+        loop.add_examples(tickets("billing", 3, 0) + tickets("bug", 3, 0), ["billing"] * 3 + ["bug"] * 3)
+        settings, _ = loop.trainer.release().model.dump()
+    stored = settings["members"]["gaussian-process"]["text"]["encoder"]
+    assert stored == f"{NAME}@{folder.name}"
+    assert len(folder.name) == 40
+    assert sentence_encoder(stored) is encoder
+
+
+@pytest.mark.parametrize(
+    ("pooling", "expected"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda states: states[0]),
+        ({"pooling_mode": "lasttoken"}, lambda states: states[-1]),
+        ({"pooling_mode": ["max", "mean"]}, lambda states: np.hstack([states.max(0), states.mean(0)])),
+        ({"pooling_mode_mean_tokens": True, "include_prompt": False}, lambda states: states[3:].mean(0)),
+    ],
+)
+def test_a_models_own_pooling_and_prompt_are_used(configured, encoder, pooling, expected):
+    prompts = {"prompts": {"query": "query: ", "document": "passage: "}, "default_prompt_name": "query"}
+    own = configured({"1_Pooling/config.json": pooling, "config_sentence_transformers.json": prompts})
+    ids = np.array([encoder._tokenizer.encode("query: I lost my card").ids])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    wanted = expected(encoder._session.run(None, inputs)[0][0])
+    assert np.allclose(own.encode(["I lost my card"])[0], wanted / np.linalg.norm(wanted), atol=1e-3)
+
+
+def test_an_unknown_pooling_is_refused(configured):
+    with pytest.raises(TaskError, match="pools by 'median'"):
+        configured({"1_Pooling/config.json": {"pooling_mode": "median"}})
+
+
+def test_external_weights_are_found_through_the_hubs_links(encoder, folder, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    (snapshot / "onnx").mkdir(parents=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(blobs / "model.onnx")
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", "model.onnx_data"
+    )
+    onnxruntime.InferenceSession(find_model(NAME).weights, options)
+    for number, file in enumerate(list(blobs.iterdir())):
+        (snapshot / "onnx" / file.name).symlink_to(file.rename(blobs / str(number)))
+    (snapshot / "tokenizer.json").symlink_to(folder / "tokenizer.json")
+    assert (snapshot / "onnx/model.onnx").stat().st_size < 1e6
+    assert sentence_encoder(str(snapshot)).encode(TEXTS[:1])[0] @ encoder.encode(TEXTS[:1])[0] > 0.99

@@ -1,4 +1,4 @@
-"""Filling blanks in fields that were always there in training, by multiple imputation from the nearest donors."""
+"""Filling blanks that training never saw, by multiple imputation from the nearest labelled events."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class Donors:
 
     @classmethod
     def fit(cls, events: Batch, order: Ints) -> Self:
-        """Any first few of the pool are spread along `order`. A field that is often blank is learned as it is."""
+        """Any first few donors are spread along `order`. A field that is often blank is learned as it is."""
         few = min(max(MIN_BLANKS, RARELY * len(events)), len(events) / 2)
         places = (np.arange(POOL) * GOLDEN_RATIO % 1 * len(order)).astype(np.intp)
         donors = events.pick(order[list(dict.fromkeys(places.tolist()))])
@@ -51,7 +51,9 @@ class Donors:
             categories = {
                 field: [
                     given[donor] if value is None else value
-                    for donor, value in zip(donors.tolist(), events.categories.get(field, absent), strict=True)
+                    for donor, value in zip(
+                        donors.tolist(), events.categories.get(field, absent), strict=True
+                    )
                 ]
                 for field, given in self.categories.items()
             }
@@ -63,11 +65,15 @@ class Donors:
         distances = np.zeros((len(events), len(self.numbers)), dtype=np.float32)
         for theirs, ours in zip(self.numbers.T, events.columns(self.names).T, strict=True):
             ordered = np.sort(theirs)
-            donors, own = (ordered.searchsorted(each).astype(np.float32) / len(ordered) for each in (theirs, ours))
+            donors, own = (
+                ordered.searchsorted(each).astype(np.float32) / len(ordered) for each in (theirs, ours)
+            )
             distances += np.abs(own[:, None] - donors) * ~np.isnan(ours)[:, None]
         for field, given in self.categories.items():
             codes = {value: code for code, value in enumerate(given) if value is not None}
-            own = np.array([codes.get(value or "", -1) for value in events.categories.get(field, [None] * len(events))])
+            own = np.array(
+                [codes.get(value or "", -1) for value in events.categories.get(field, [None] * len(events))]
+            )
             # A third is what two numbers' ranks differ by on average.
             distances -= (own[:, None] == [codes.get(value or "", -2) for value in given]) / np.float32(3)
         nearest: Ints = distances.argsort(axis=1, kind="stable")[:, :DONORS]

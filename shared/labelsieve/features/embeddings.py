@@ -1,11 +1,12 @@
 """Sentence embeddings from an ONNX model, named on the Hugging Face hub or held in a folder."""
 
 import hashlib
+import os
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -13,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelsieve.core.errors import TaskError
+from labelsieve.features.sentence_models import MAX_TOKENS, PLAIN, SentenceModel, find_model
 
 Vectors = NDArray[np.float32]
 
-MAX_TOKENS = 256
 MAX_CHARACTERS = 16 * MAX_TOKENS
 CACHED_TEXTS = 20_000
-TOKENS_PER_RUN = 2048
+TOKENS_PER_RUN = 1024
+POOLED = "sentence_embedding"
+"""The output of a model that does its own pooling."""
 
-_MODEL_FILES = ("onnx/model.onnx", "model.onnx")
-_TOKENIZER_FILE = "tokenizer.json"
 _PACKAGES = ("huggingface_hub", "onnxruntime", "tokenizers")
 
 _encoders: dict[str, "SentenceEncoder"] = {}
@@ -54,25 +55,32 @@ class Kept:
 
 
 class SentenceEncoder:
-    """Averages a transformer's token vectors. Several threads may use one at once."""
+    """Pools a transformer's token vectors. Several threads may use one at once."""
 
-    def __init__(self, model: Path, tokenizer: Path) -> None:
+    def __init__(self, model: SentenceModel) -> None:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
 
-        editable = Tokenizer.from_file(tokenizer)
+        self.name, self._model = model.name, model
+        editable = Tokenizer.from_file(model.tokenizer)
         editable.padding = None
-        editable.truncation = Truncation(max_length=MAX_TOKENS)
+        editable.truncation = Truncation(max_length=model.max_tokens)
         self._tokenizer = editable.compile()
+        self._skipped = 0 if model.pools_prompt or not model.prompt else len(self._tokens("")) - 1
+        # Whole runs share out among the cores better than their small matrices do.
+        self._cores = ThreadPoolExecutor(os.cpu_count(), "encoding")
         options = onnxruntime.SessionOptions()
-        # Idle threads would otherwise spin between runs, on cores that scoring and training need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(str(model.weights), options, ["CPUExecutionProvider"])
         self._inputs = [item.name for item in self._session.get_inputs()]
+        outputs = [item.name for item in self._session.get_outputs()]
+        self._output = (
+            POOLED if POOLED in outputs and not (self._skipped or model.name.endswith(PLAIN)) else outputs[0]
+        )
         self._cache: OrderedDict[bytes, NDArray[Any]] = OrderedDict()
         self._kept: WeakSet[Kept] = WeakSet()
         self._lock = threading.Lock()
-        self.width: int = self._run([self._tokenizer.encode("").ids]).shape[1]
+        self.width: int = self._run([self._tokens("")]).shape[1]
 
     def consult(self, kept: Kept) -> None:
         """Use these vectors too, for as long as their holder keeps them."""
@@ -86,7 +94,7 @@ class SentenceEncoder:
             sources = [self._cache, *(kept.vectors for kept in self._kept)]
             known = {key: source[key] for source in sources for key in keys if key in source}
         missing = {key: _readable(t).decode() for key, t in zip(keys, texts, strict=True) if key not in known}
-        # Rounded as a kept vector is, so that a text's vector is the same wherever it comes from.
+        # Rounded as a kept vector is, so that keeping one changes nothing.
         embedded = self._embed(list(missing.values())).astype(np.float16)
         known.update(zip(missing, map(np.copy, embedded), strict=True))
         with self._lock:
@@ -99,18 +107,25 @@ class SentenceEncoder:
         return np.array([known[key] for key in keys], dtype=np.float32).reshape(len(keys), self.width)
 
     def _embed(self, texts: list[str]) -> Vectors:
-        # Texts of one length run together: no work goes on padding, and none depends on its neighbours.
-        tokens = [self._tokenizer.encode(text).ids for text in texts]
+        # Texts of one length run together, so that no work goes on padding.
+        tokens = list(map(self._tokens, texts))
         by_length = defaultdict(list)
         for row, ids in enumerate(tokens):
             by_length[len(ids)].append(row)
+        runs = [
+            rows[start : start + TOKENS_PER_RUN // length]
+            for length, rows in sorted(by_length.items(), reverse=True)
+            for start in range(0, len(rows), TOKENS_PER_RUN // length)
+        ]
         vectors = np.empty((len(texts), self.width), dtype=np.float32)
-        for length, rows in by_length.items():
-            step = TOKENS_PER_RUN // length
-            for start in range(0, len(rows), step):
-                some = rows[start : start + step]
-                vectors[some] = self._run([tokens[row] for row in some])
+        found = self._cores.map(self._run, ([tokens[row] for row in rows] for rows in runs))
+        for rows, part in zip(runs, found, strict=True):
+            vectors[rows] = part
         return vectors
+
+    def _tokens(self, text: str) -> list[int]:
+        text = self._model.prompt + text
+        return self._tokenizer.encode(text.lower() if self._model.lower_case else text).ids or [0]
 
     def _run(self, tokens: list[list[int]]) -> Vectors:
         ids = np.array(tokens, dtype=np.int64)
@@ -118,44 +133,37 @@ class SentenceEncoder:
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.indices(ids.shape, dtype=np.int64)[1],
         }
-        states = self._session.run(None, {name: offered[name] for name in self._inputs})[0]
-        if states.ndim != 3:
-            raise ValueError("its first output is not a vector for each token")
-        means: Vectors = states.mean(axis=1, dtype=np.float32)
-        means /= np.linalg.norm(means, axis=1, keepdims=True)
-        return means
+        (states,) = self._session.run([self._output], {name: offered[name] for name in self._inputs})
+        if self._output != POOLED:
+            if states.ndim != 3:
+                raise ValueError("its first output is not a vector for each token")
+            skipped = min(self._skipped, ids.shape[1] - 1)
+            states = np.hstack([_pool(states, mode, skipped) for mode in self._model.poolings])
+        vectors: Vectors = states.astype(np.float32)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors
+
+
+def _pool(states: Vectors, mode: str, skipped: int) -> Vectors:
+    """Each text's vector from those of its tokens, of which the first `skipped` do not count."""
+    if mode in ("cls", "lasttoken"):
+        return states[:, 0 if mode == "cls" else -1]
+    counted, places = states[:, skipped:], np.arange(skipped, states.shape[1]) + 1
+    if mode == "max":
+        return np.asarray(counted.max(axis=1))
+    weights = places / places.sum() if mode == "weightedmean" else np.full(len(places), 1 / len(places))
+    return np.asarray(
+        weights.astype(np.float32) @ counted * (len(places) ** 0.5 if mode == "mean_sqrt_len" else 1)
+    )
 
 
 def _load(name: str) -> SentenceEncoder:
     if not all(map(find_spec, _PACKAGES)):
         raise TaskError(f'encoder {name!r} needs an extra; in a clone, run: pip install ".[embeddings]"')
-    folder = Path(name).expanduser()
-    files = _in_folder(folder) if folder.is_dir() else _from_hub(name)
+    model = find_model(name)
     try:
-        return SentenceEncoder(*files)
+        return _encoders.get(model.name) or _encoders.setdefault(model.name, SentenceEncoder(model))
     except Exception as error:  # onnxruntime's errors have no narrower base
         raise TaskError(f"encoder {name!r} is not a usable sentence model: {error}") from error
-
-
-def _in_folder(folder: Path) -> tuple[Path, Path]:
-    models = [folder / file for file in _MODEL_FILES if (folder / file).is_file()]
-    if not models or not (folder / _TOKENIZER_FILE).is_file():
-        raise TaskError(
-            f"encoder folder {folder} must hold {_TOKENIZER_FILE}, and {' or '.join(_MODEL_FILES)}"
-        )
-    return models[0], folder / _TOKENIZER_FILE
-
-
-def _from_hub(name: str) -> tuple[Path, Path]:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        return Path(hf_hub_download(name, _MODEL_FILES[0])), Path(hf_hub_download(name, _TOKENIZER_FILE))
-    except (EntryNotFoundError, OSError, ValueError) as error:
-        raise TaskError(
-            f"encoder {name!r} is not a folder, and the Hugging Face hub did not give its {_MODEL_FILES[0]} "
-            f"and {_TOKENIZER_FILE} ({type(error).__name__}). Check the name and the connection, or name "
-            "an ONNX export such as Xenova/all-MiniLM-L6-v2"
-        ) from error

@@ -1,6 +1,7 @@
 """Texts as vectors of length 1: hashed tf-idf, or a sentence model's embeddings."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,9 @@ COMMON_TERMS = 512
 """These few make most of the work of a sparse product, so they are held in a dense block."""
 
 
-def term_counts(texts: Sequence[str], gram_characters: int = GRAM_CHARACTERS) -> sparse.csr_matrix:
+# Several parts of a model read the same batch in turn. None may change its counts.
+@lru_cache(maxsize=2)
+def term_counts(texts: tuple[str, ...], gram_characters: int) -> sparse.csr_matrix:
     """Counts of words and n-grams, and after them counts of each word's first letters.
 
     Among n-grams a long word outweighs a short one. Among stems each word counts once.
@@ -55,18 +58,20 @@ class TextEncoder:
     @classmethod
     def fit(cls, name: str, texts: Sequence[str]) -> Self:
         counted = texts if name == TFIDF else []
-        frequencies = np.bincount(term_counts(counted).indices).astype(np.int32)
+        frequencies = np.bincount(term_counts(tuple(counted), GRAM_CHARACTERS).indices).astype(np.int32)
         terms = np.flatnonzero(frequencies).astype(np.int32)
-        return cls(name, terms, frequencies[terms], len(counted))
+        return cls(
+            name if name == TFIDF else sentence_encoder(name).name, terms, frequencies[terms], len(counted)
+        )
 
     def tfidf(self, texts: Sequence[str]) -> sparse.csr_matrix:
         """Rows of `TERMS` columns. An empty text is all zeros."""
-        counts = term_counts(texts, self._grams)
+        counts = term_counts(tuple(texts), self._grams)
         weights = (1 + np.log(counts.data)) * self._rarity[counts.indices]
         # The stems and the other terms each get half of the squared length.
         halves = 2 * np.repeat(np.arange(len(texts)), np.diff(counts.indptr)) + (counts.indices >= WIDTH)
         weights /= np.sqrt(2 * np.bincount(halves, weights**2))[halves]
-        return sparse.csr_matrix((weights, counts.indices, counts.indptr), shape=counts.shape)
+        return sparse.csr_matrix((weights, counts.indices.copy(), counts.indptr.copy()), shape=counts.shape)
 
     def encode(self, texts: Sequence[str]) -> tuple[Floats, sparse.csr_matrix | None]:
         """Each text's vector, as a dense part followed by a sparse one."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from labelsieve.core.batch import Batch, Bools, Floats, Ints
 from labelsieve.core.classes import Classes
+from labelsieve.features import TFIDF
 from labelsieve.features.blanks import Donors
 from labelsieve.features.space import Space
 from labelsieve.learners import drift, reliability
@@ -20,19 +21,22 @@ from labelsieve.learners.memory import Rows
 from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.noise import Judgement, NoiseModel
 from labelsieve.learners.options import Options
+from labelsieve.learners.student import Student
 from labelsieve.learners.timeline import Timeline
 
 ROUNDS, MANY_ROWS = 2, 5000
-"""Of judging and learning in turn. With many rows the first judgement is good enough."""
+"""Of judging and learning in turn, from nothing. With many rows the first judgement is good enough."""
 FIRST_JUDGINGS = 3
 """Steps of EM for a noise model that starts from its prior."""
-ROWS_PER_JUDGING = 300
+ROWS_PER_JUDGING = 25
 """Every answer is judged again when one in this many has changed. A new one is always judged at once."""
 WATCHED = 2000
 """The latest answers, in which the drift alarm looks for a change."""
 RARE, MAX_RARE_COST = 0.1, 3.0
 """A class is rare below this much of an equal share. Its cost grows with its rarity, up to this."""
 SAMPLED = 1000
+BACKGROUND_ROWS = 300
+"""A smaller refit takes less time than an answer may wait."""
 
 
 class Fit:
@@ -69,12 +73,13 @@ class Fit:
         self.corrections: Corrections = Corrections(previous.corrections if previous else None)
         self._familiarity = Familiarity()
         self._costs: Floats | None = None
+        self._student: Student | None = None
         self._unjudged = 0
 
     def run(self) -> "Fit":
         every = np.arange(len(self.rows))
         voted = len(self.rows.answers.rows) > 0
-        rounds = ROUNDS if voted and len(self.rows) <= MANY_ROWS else 1
+        rounds = ROUNDS if self._from_nothing and voted and len(self.rows) <= MANY_ROWS else 1
         # From nothing, the quick classifiers first find the wrong answers, so the slow ones are fitted once.
         for _ in range(rounds if self._from_nothing else 0):
             self.committee.fit(self.data, only_quick=True)
@@ -100,6 +105,9 @@ class Fit:
         )
         self._costs = self._miss_costs()
         self._publish()
+        if self._options.encoder != TFIDF and len(self.rows) > BACKGROUND_ROWS:
+            self._student = Student.fit(self.data, self.model)
+            self._publish()
         return self
 
     def update(self, rows: Rows, changed: Ints) -> None:
@@ -124,6 +132,10 @@ class Fit:
                 self._teach(changed, part.labels, part.credence, part.outliers)
         self.committee.update(self.data, changed)
         self._publish()
+        if self._student:
+            events = rows.events.pick(changed)
+            self._student = self._student.heeding(events, self.model.logits(events).argmax(axis=1))
+            self._publish()
 
     @property
     def geometry(self) -> Geometry:
@@ -191,6 +203,7 @@ class Fit:
             self._costs,
             self._familiarity,
             float(np.count_nonzero(met == 0) / (met.sum() + len(met))),
+            self._student,
         )
 
     def _miss_costs(self) -> Floats | None:

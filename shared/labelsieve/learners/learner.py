@@ -13,7 +13,7 @@ from labelsieve.learners import drift
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Model, Plan, Verdict
 from labelsieve.learners.classifiers import classifier_type, registered
 from labelsieve.learners.committee import Committee
-from labelsieve.learners.fit import Fit
+from labelsieve.learners.fit import BACKGROUND_ROWS, Fit
 from labelsieve.learners.memory import SAMPLE_SIZE, Memory, Sample
 from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.options import Options
@@ -31,8 +31,6 @@ NEW_TEXTS = 100
 BETWEEN_TIMELINES, BETWEEN_ALARMS = 250, 10
 """Answers between two searches for drift: as a rule, and while the alarm rings."""
 ANSWERS_TO_RECOVER = 50
-BACKGROUND_ROWS = 300
-"""A smaller refit takes less time than an answer may wait."""
 SECOND_CHANCE = 0.05
 """The share of questions that stay open to useless labellers, who may have improved."""
 

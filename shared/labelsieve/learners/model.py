@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from labelsieve.core.batch import Arrays, Batch, Floats
+from labelsieve.core.batch import Arrays, Batch, Floats, Ints
 from labelsieve.features.blanks import Donors
 from labelsieve.learners.base import Assessment, Model
 from labelsieve.learners.classifiers import classifier_type
 from labelsieve.learners.classifiers.base import Predictor, nested, under
 from labelsieve.learners.familiarity import Familiarity
 from labelsieve.learners.probabilities import closeness, softmax
+from labelsieve.learners.student import Student
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +27,26 @@ class CommitteeModel(Model):
     familiarity: Familiarity = field(default_factory=Familiarity)
     unmet: float = 0.0
     """The chance that an event is of a class with no label yet, by the rule of succession."""
+    student: Student | None = None
 
     def logits(self, events: Batch) -> Floats:
         first, *others = (self.weights[name] * each.logits(events) for name, each in self.predictors.items())
         return sum(others, first)
 
     def probabilities(self, events: Batch) -> Floats:
+        return self._cheap_first(events)[0]
+
+    def _cheap_first(self, events: Batch) -> tuple[Floats, Ints | None]:
+        """The probabilities, and the rows that the student left to the committee, if there is a student."""
+        if self.student is None:
+            return self._blended(events), None
+        sure, probabilities = self.student.answers(events)
+        sure[self.donors.lacking(events)] = False
+        if len(rest := np.flatnonzero(~sure)):
+            probabilities[rest] = self._blended(events.pick(rest))
+        return probabilities, rest
+
+    def _blended(self, events: Batch) -> Floats:
         """For an event with a blank that the model never learned from, the mean over ways to fill it."""
         probabilities = softmax(self.logits(events))
         if len(rows := self.donors.lacking(events)):
@@ -46,8 +61,9 @@ class CommitteeModel(Model):
         return probabilities, closeness(self._stakes(probabilities))
 
     def assess(self, events: Batch) -> Assessment:
-        probabilities, worth = self.score(events)
-        return Assessment(probabilities, worth, self.familiarity.unfamiliar(events, probabilities))
+        probabilities, read = self._cheap_first(events)
+        unfamiliar = self.familiarity.unfamiliar(events, probabilities, read)
+        return Assessment(probabilities, closeness(self._stakes(probabilities)), unfamiliar)
 
     def _stakes(self, probabilities: Floats) -> Floats:
         return probabilities if self.costs is None else probabilities * self.costs
@@ -61,7 +77,9 @@ class CommitteeModel(Model):
         settings = {"classes": self.classes, "members": members, "weights": self.weights, "donors": donors}
         familiarity, familiar = self.familiarity.dump()
         arrays = {**arrays, **own, **nested("familiarity", familiar)}
-        return settings | {"familiarity": familiarity, "unmet": self.unmet}, arrays
+        student, distilled = self.student.dump() if self.student else (None, {})
+        rest = {"familiarity": familiarity, "unmet": self.unmet, "student": student}
+        return settings | rest, {**arrays, **nested("student", distilled)}
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
@@ -79,4 +97,5 @@ class CommitteeModel(Model):
             arrays.get("costs"),
             familiarity,
             settings["unmet"],
+            Student.load(settings["student"], under("student", arrays)) if settings["student"] else None,
         )

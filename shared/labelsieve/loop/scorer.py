@@ -96,9 +96,7 @@ class Scorer:
         )
         self._random = min(RANDOM_PER_SHORTLIST, self._random + count)
         self._candidates.add(events, worth)
-        self._add_draws(
-            events, scores, release.model.choose(found.probabilities)[1], found.unfamiliar, release.policy
-        )
+        self._add_draws(events, scores, found.unfamiliar, release.policy)
         strange = np.flatnonzero(found.unfamiliar)[: UNFAMILIAR_PER_SHORTLIST - len(self._unfamiliar)]
         self._unfamiliar += [Event(events.ids[row], events.records[row]) for row in strange.tolist()]
         return self._defer(events, found.probabilities, scores)
@@ -133,10 +131,8 @@ class Scorer:
             self._sample.append(events.take(rows))
             self._sample_room -= len(rows)
 
-    def _add_draws(
-        self, events: Batch, scores: Scores, raw: Floats, unfamiliar: Flags, policy: Policy
-    ) -> None:
-        bins = bins_of(raw)
+    def _add_draws(self, events: Batch, scores: Scores, unfamiliar: Flags, policy: Policy) -> None:
+        bins = bins_of(raw := scores.raw)
         counts = np.bincount(bins[~unfamiliar], minlength=len(BIN_FLOORS))
         if not self._audits:
             self._draws.add(Draws([], len(events), len(events), bins=counts.tolist()))

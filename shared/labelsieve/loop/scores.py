@@ -1,7 +1,7 @@
 """A release's predictions for a batch, the same on Kafka, in Python and from `predict`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 
 import numpy as np
@@ -32,6 +32,8 @@ class Scores:
     deferred: Mapping[int, Deferral] | None = None
     """By row, where the task defers."""
     sources: list[str] | None = None
+    raw: Floats = field(default_factory=lambda: np.empty(0))
+    """The model's own confidences, before calibration."""
 
     @classmethod
     def without_model(cls, count: int) -> "Scores":
@@ -54,12 +56,13 @@ class Scores:
             )
             tops = [dict(zip(*row, strict=True)) for row in rows]
         return cls(
-            [classes[column] for column in best.tolist()],
+            np.array(classes, dtype=object)[best].tolist(),
             policy.calibration.confidences(raw, len(classes)).round(PLACES).tolist(),
             sure.tolist(),
             unfamiliar.tolist(),
             tops,
             release.version,
+            raw=raw,
         )
 
     def deferring(self, deferred: Mapping[int, Deferral]) -> "Scores":

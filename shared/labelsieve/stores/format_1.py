@@ -6,8 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from labelsieve.core.batch import Arrays
+from labelsieve.features import TFIDF
 from labelsieve.features.bags import Reading
 from labelsieve.features.blanks import Donors
+from labelsieve.features.sentence_models import PLAIN
 from labelsieve.features.space import Points, Space
 from labelsieve.features.texts import TERMS
 from labelsieve.features.words import MAX_CHARACTERS
@@ -28,6 +30,8 @@ def committee_model(learner: str, settings: dict[str, Any], arrays: Arrays) -> M
 def _kernels(settings: dict[str, Any], arrays: Arrays) -> Predictor:
     old = settings["space"]
     text = old["text"] and {**old["text"], "grams": MAX_CHARACTERS}
+    if text and text["encoder"] != TFIDF:
+        text["encoder"] += PLAIN
     space = Space.load({**old, "columns": {**old["columns"], "gaps": ()}, "text": text}, arrays)
     dense, rare = arrays["centres"], None
     if text:

@@ -77,23 +77,29 @@ class Linear(Classifier):
         return (wide or data.events.texts is not None) and len(data) >= FOLDS * data.classes
 
     def fit(self, data: TrainingSet) -> None:
-        typical = data.typical()
-        encoder = None if typical.texts is None else TextEncoder.fit(TFIDF, typical.texts)
-        fields = tuple(sorted(data.events.categories))
-        blank = LinearPredictor(Columns.fit(typical), encoder, fields, np.empty(0, np.intp), np.empty(0))
-        matrix = blank.matrix(data.events)
-        uses = matrix.getnnz(axis=0)
-        used = np.flatnonzero(uses)
-        kept = np.sort(used[np.argsort(-uses[used], kind="stable")[: MAX_COEFFICIENTS // data.classes]])
-        matrix, weights, folds = matrix[:, kept], data.weights(), stretches(data.labels)
-        self.predictor = replace(blank, kept=kept, coefficients=_train(matrix, data, weights))
+        blank, matrix = features(data)
+        weights, folds = data.weights(), stretches(data.labels)
+        self.predictor = replace(blank, coefficients=train(matrix, data, weights))
         self.logits = np.empty((len(data), data.classes), dtype=np.float32)
         for fold in range(FOLDS):
-            coefficients = _train(matrix, data, weights * (folds != fold))
+            coefficients = train(matrix, data, weights * (folds != fold))
             self.logits[folds == fold] = matrix[folds == fold] @ coefficients[:-1] + coefficients[-1]
 
 
-def _train(matrix: sparse.csr_matrix, data: TrainingSet, weights: Floats) -> Floats:
+def features(data: TrainingSet, least_uses: int = 1) -> tuple[LinearPredictor, sparse.csr_matrix]:
+    """A predictor that lacks only its coefficients, and the rows to find them from."""
+    typical = data.typical()
+    encoder = None if typical.texts is None else TextEncoder.fit(TFIDF, typical.texts)
+    fields = tuple(sorted(data.events.categories))
+    blank = LinearPredictor(Columns.fit(typical), encoder, fields, np.empty(0, np.intp), np.empty(0))
+    matrix = blank.matrix(data.events)
+    uses = matrix.getnnz(axis=0)
+    used = np.flatnonzero(uses >= least_uses)
+    kept = np.sort(used[np.argsort(-uses[used], kind="stable")[: MAX_COEFFICIENTS // data.classes]])
+    return replace(blank, kept=kept), matrix[:, kept]
+
+
+def train(matrix: sparse.csr_matrix, data: TrainingSet, weights: Floats) -> Floats:
     from sklearn.exceptions import ConvergenceWarning  # Slow to import, and scorers do not need it.
     from sklearn.svm import LinearSVC
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from labelsieve.core.batch import Arrays, Batch, Bools, Floats
+from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints
 from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.familiarity.numbers import NumberRanges
 from labelsieve.learners.familiarity.texts import Predict, TextCentres
@@ -31,10 +31,13 @@ class Familiarity:
         texts = TextCentres.fit(labelled, expected[rows], predict, encoder) if labelled.events.texts else None
         return cls(texts, NumberRanges.fit(labelled.events, labelled.positions))
 
-    def unfamiliar(self, events: Batch, probabilities: Floats) -> Bools:
+    def unfamiliar(self, events: Batch, probabilities: Floats, read: Ints | None = None) -> Bools:
+        """`read` has the only rows whose texts need looking at."""
         found = self.numbers.outside(events) if self.numbers else np.zeros(len(events), dtype=bool)
-        if self.texts and events.texts is not None:
-            found |= self.texts.strangeness(events.texts, probabilities) > self.texts.limit
+        rows = np.arange(len(events)) if read is None else read
+        if self.texts and events.texts is not None and len(rows):
+            texts = [events.texts[row] for row in rows.tolist()]
+            found[rows] |= self.texts.strangeness(texts, probabilities[rows]) > self.texts.limit
         return found
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:

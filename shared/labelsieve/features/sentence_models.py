@@ -1,0 +1,103 @@
+"""A sentence model's files, from the Hugging Face hub or a folder, and the settings that come with them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from labelsieve.core.errors import TaskError
+
+MAX_TOKENS = 256
+PLAIN = "#plain"
+"""Ends the name of a model that is read in full precision and without its settings, as format 1 did."""
+POOLINGS = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
+POOLINGS |= {mode: f"{mode}_tokens" for mode in ("mean_sqrt_len", "weightedmean")} | {
+    "lasttoken": "lasttoken"
+}
+
+_QUANTISED, _FULL, _TOKENIZER = "model_quantized.onnx", "model.onnx", "tokenizer.json"
+_POOLING, _PROMPTS = "1_Pooling/config.json", "config_sentence_transformers.json"
+_LENGTH = "sentence_bert_config.json"
+
+
+@dataclass(frozen=True)
+class SentenceModel:
+    name: str
+    """With the commit that a hub name stood for, so that whoever loads this name gets the same files."""
+    weights: Path
+    tokenizer: Path
+    poolings: tuple[str, ...] = ("mean",)
+    prompt: str = ""
+    pools_prompt: bool = True
+    max_tokens: int = MAX_TOKENS
+    lower_case: bool = False
+
+
+def find_model(name: str) -> SentenceModel:
+    """`name` is a folder, or a hub name that may end in @revision."""
+    plain, name = name.endswith(PLAIN), name.removesuffix(PLAIN)
+    files = [_FULL] if plain else [_QUANTISED, _FULL]
+    if not (folder := Path(name).expanduser()).is_dir():
+        folder = _download(name, files)
+        name = f"{name.partition('@')[0]}@{folder.name}"
+    weights = [path for file in files for path in (folder / "onnx" / file, folder / file) if path.is_file()]
+    if not weights or not (folder / _TOKENIZER).is_file():
+        raise TaskError(
+            f"encoder {name!r} must hold {_TOKENIZER} and onnx/{_FULL}; "
+            "name an ONNX export, such as Xenova/all-MiniLM-L6-v2"
+        )
+    if plain:
+        return SentenceModel(name + PLAIN, weights[0], folder / _TOKENIZER)
+    pooling, prompting, reading = (_settings(folder / file) for file in (_POOLING, _PROMPTS, _LENGTH))
+    prompts = {key.lower(): prompt for key, prompt in (prompting.get("prompts") or {}).items()}
+    return SentenceModel(
+        name,
+        weights[0],
+        folder / _TOKENIZER,
+        _poolings(pooling, name),
+        prompts.get("classification")
+        or prompts.get((prompting.get("default_prompt_name") or "").lower(), ""),
+        pooling.get("include_prompt", True),
+        min(reading.get("max_seq_length") or MAX_TOKENS, MAX_TOKENS),
+        reading.get("do_lower_case", False),
+    )
+
+
+def _download(name: str, files: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+    try:
+        for file in files:
+            # The star takes in an external file of weights.
+            wanted = [f"onnx/{file}*", _TOKENIZER, _POOLING, _PROMPTS, _LENGTH]
+            folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
+            if (folder / "onnx" / file).is_file():
+                break
+    except (OSError, ValueError) as error:
+        raise TaskError(
+            f"encoder {name!r} is not a folder, and the Hugging Face hub did not give it "
+            f"({type(error).__name__}); check the name, the revision and the connection"
+        ) from error
+    return folder
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, Any]) if path.is_file() else {}
+    except msgspec.DecodeError as error:
+        raise TaskError(f"encoder: {path}: {error}") from None
+
+
+def _poolings(settings: dict[str, Any], name: str) -> tuple[str, ...]:
+    """Newer models name the mode, and older ones have a flag for each."""
+    flagged = [mode for mode, flag in POOLINGS.items() if settings.get(f"pooling_mode_{flag}")]
+    named = settings.get("pooling_mode") or flagged or "mean"
+    modes = (named,) if isinstance(named, str) else tuple(named)
+    modes = tuple(mode.removesuffix("_tokens") for mode in modes)
+    if unknown := set(modes) - POOLINGS.keys():
+        raise TaskError(
+            f"encoder {name!r} pools by {unknown.pop()!r}, which is none of {', '.join(POOLINGS)}"
+        )
+    return modes

@@ -1,0 +1,100 @@
+"""A linear model that is distilled from the committee, and answers for it wherever it is sure to agree.
+
+A sentence model costs a hundred times as much as hashed words, so it should read only the texts that need it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints, join
+from labelsieve.learners.base import Model
+from labelsieve.learners.classifiers import linear
+from labelsieve.learners.classifiers.base import TrainingSet, nested, under
+from labelsieve.learners.probabilities import softmax
+
+DISAGREEMENT = 0.008
+"""The share of all events that it may label otherwise than the committee. About half of those are losses."""
+HELD_OUT = 1500
+"""Unlabelled texts on which that share is measured, so that it comes to several of them."""
+MAX_LABELLED = 10_000
+MIN_COVERAGE = 0.25
+"""Below this, it saves too little to be worth a single disagreement."""
+
+
+@dataclass(frozen=True, eq=False)
+class Student:
+    predictor: linear.LinearPredictor
+    """Its last class is for the texts that the committee finds unfamiliar."""
+    bars: Floats
+    """For each class, the lead over the next at which it answers."""
+    sharpness: float
+
+    @classmethod
+    def fit(cls, data: TrainingSet, teacher: Model) -> Self | None:
+        labelled = set(data.events.texts or ())
+        unseen = {text: row for row, text in enumerate(data.unlabelled.texts or ()) if text not in labelled}
+        if len(unseen) < 2 * HELD_OUT:
+            return None
+        rows = data.rng.permutation(list(unseen.values()))
+        events = join([data.unlabelled.pick(rows), data.events.pick(range(len(data))[-MAX_LABELLED:])])
+        (labels, probabilities), weights = _taught(teacher, events), np.ones(len(events))
+        lessons = replace(data, events=events, labels=labels, classes=data.classes + 1, noise=0 * weights)
+        blank, matrix = linear.features(lessons, least_uses=2)
+        trial = linear.train(matrix, lessons, weights * (np.arange(len(events)) >= HELD_OUT))
+        logits, labels = matrix[:HELD_OUT] @ trial[:-1] + trial[-1], labels[:HELD_OUT]
+        leads = np.where(logits.argmax(axis=1) < data.classes, _leads(logits), -np.inf)
+        order = np.argsort(-leads, kind="stable")
+        errors = np.cumsum((logits.argmax(axis=1) != labels)[order])
+        answered = order[(errors <= DISAGREEMENT * HELD_OUT) & np.isfinite(leads[order])]
+        if len(answered) < MIN_COVERAGE * HELD_OUT:
+            return None
+        bars = np.append(np.full(data.classes, leads[answered[-1]]), np.inf)
+        predictor = replace(blank, coefficients=linear.train(matrix, lessons, weights))
+        return cls(predictor, bars, _sharpness(logits[answered, :-1], probabilities[answered]))
+
+    def answers(self, events: Batch) -> tuple[Bools, Floats]:
+        """Which events it is sure of, and the probabilities of all."""
+        logits = self.predictor.logits(events)
+        return _leads(logits) >= self.bars[logits.argmax(axis=1)], softmax(self.sharpness * logits[:, :-1])
+
+    def heeding(self, events: Batch, labels: Ints) -> Self:
+        """It learns only at a refit. Until then it leaves alone a class on which an answer overrules it."""
+        sure, probabilities = self.answers(events)
+        said, bars = probabilities.argmax(axis=1), self.bars.copy()
+        bars[said[sure & (said != labels)]] = np.inf
+        return replace(self, bars=bars)
+
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        settings, arrays = self.predictor.dump()
+        return settings | {"sharpness": self.sharpness}, {**nested("linear", arrays), "bars/bars": self.bars}
+
+    @classmethod
+    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        predictor = linear.LinearPredictor.load(settings, under("linear", arrays))
+        return cls(predictor, arrays["bars/bars"], settings["sharpness"])
+
+
+def _taught(teacher: Model, events: Batch) -> tuple[Ints, Floats]:
+    """A label that only its cost puts first counts as unfamiliar: the committee must see the like."""
+    found = teacher.assess(events)
+    labels = found.probabilities.argmax(axis=1)
+    plain = ~found.unfamiliar & (labels == teacher.choose(found.probabilities)[0])
+    return np.where(plain, labels, len(teacher.classes)), found.probabilities
+
+
+def _leads(logits: Floats) -> Floats:
+    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+    leads: Floats = first - second
+    return leads
+
+
+def _sharpness(logits: Floats, probabilities: Floats) -> float:
+    """So that its confidences are on the committee's scale, and one threshold for `sure` serves both."""
+
+    def loss(sharpness: float) -> float:
+        return -float(np.sum(probabilities * np.log(softmax(sharpness * logits))))
+
+    return float(minimize_scalar(loss, bounds=(0.05, 10)).x)

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from labelsieve.core.messages import Vote
+from labelsieve.features.embeddings import sentence_encoder
+from labelsieve.learners import fit, make_learner, student
+from labelsieve.learners.base import Case
+from labelsieve.learners.model import CommitteeModel
+from tests.support.learning import events
+from tests.support.texts import tickets
+
+NAME = "Xenova/all-MiniLM-L6-v2"
+KINDS = ("billing", "bug")
+
+
+def mixed(count, seed):
+    return events([record for kind in KINDS for record in tickets(kind, count, seed)])
+
+
+@pytest.fixture
+def learner(monkeypatch):
+    monkeypatch.setattr(student, "HELD_OUT", 60)
+    monkeypatch.setattr(fit, "BACKGROUND_ROWS", 10)
+    learner, labelled = make_learner("sieve", {"encoder": NAME}, np.random.default_rng(0)), mixed(40, 0)
+    learner.observe(mixed(100, 1))
+    learner.learn([Case(str(n), labelled.take([n]), n, trusted=KINDS[n // 40]) for n in range(80)], KINDS)
+    return learner
+
+
+def test_the_encoder_reads_only_what_the_student_leaves(learner, monkeypatch):
+    model, encoder, read = CommitteeModel.load(*learner.model().dump()), sentence_encoder(NAME), []
+    monkeypatch.setattr(
+        encoder, "_embed", lambda texts, embed=encoder._embed: read.extend(texts) or embed(texts)
+    )
+    found = model.assess(mixed(50, 2))
+    assert found.probabilities.argmax(axis=1).tolist() == [0] * 50 + [1] * 50
+    assert len(read) < 30
+    assert model.assess(events([{"text": "Which trains leave for Lisbon tonight?"}])).unfamiliar.all()
+
+
+def test_an_answer_is_in_use_at_once_where_the_student_was_sure(learner):
+    probes, before = (
+        events([{"text": f"{r['text']} zebra"} for r in tickets("billing", 20, 3)]),
+        learner.model(),
+    )
+    probe = probes.take(np.flatnonzero(before.student.answers(probes)[0])[:1])
+    learner.learn(
+        [Case(f"new{n}", probe, 80, (Vote("ann", "bug"),), trusted="bug") for n in range(12)], KINDS
+    )
+    after = learner.model()
+    assert after.student.predictor is before.student.predictor
+    assert (before.probabilities(probe).argmax(), after.probabilities(probe).argmax()) == (0, 1)
