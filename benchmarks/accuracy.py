@@ -27,6 +27,7 @@ from labelsieve.task import Input, Task
 
 PROTOCOL = {"shuffle": True, "noise": 0.3, "examples_per_class": 3}
 IN_ORDER = {"shuffle": False, "noise": 0.2}
+SPACINGS = {"overlap": 1.0, "apart": 4.0}
 SENTENCE_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -72,16 +73,16 @@ WORKS = {
 }
 
 
-def overlapping(classes: int) -> Dataset:
-    """Two Gaussian clouds for each class, close enough to mingle, in six features. Four more are noise."""
+def clouds(classes: int, spacing: float) -> Dataset:
+    """Two Gaussian clouds for each class, in six features. Four more are noise."""
     rng = np.random.default_rng(1000 + classes)
-    centres = np.pad(rng.normal(size=(2 * classes, 6)), ((0, 0), (0, 4)))
+    centres = np.pad(spacing * rng.normal(size=(2 * classes, 6)), ((0, 0), (0, 4)))
 
     def draw(count: int) -> Labelled:
-        clouds = rng.integers(len(centres), size=count)
-        records = [{"x": row} for row in rng.normal(centres[clouds]).tolist()]
+        drawn = rng.integers(len(centres), size=count)
+        records = [{"x": row} for row in rng.normal(centres[drawn]).tolist()]
         events = Fields(Input()).batch(records, [str(row) for row in range(count)])
-        return Labelled(events, [str(cloud % classes) for cloud in clouds], [()] * count)
+        return Labelled(events, [str(cloud % classes) for cloud in drawn], [()] * count)
 
     return Dataset(draw(3000), draw(5000))
 
@@ -90,7 +91,7 @@ def overlapping(classes: int) -> Dataset:
 def load(name: str, folds: bool = False) -> Dataset:
     """With `folds`, a fifth of the training rows stands in for the test split, which is for no choosing."""
     kind, _, classes = name.partition("-")
-    data = overlapping(int(classes)) if kind == "overlap" else load_dataset(name)
+    data = clouds(int(classes), SPACINGS[kind]) if kind in SPACINGS else load_dataset(name)
     if not folds or data.test is None:
         return data
     held, rest = np.split(np.random.default_rng(7).permutation(len(data.train)), [len(data.train) // 5])

@@ -23,11 +23,10 @@ SEARCH_ROWS, MAX_BLOCKS = 600, 6
 SEARCH_STEPS = 8
 MIN_SEARCH_ROWS, MIN_ROWS_PER_CLASS = 20, 2.5
 RIDGE_PER_NOISE = 0.07
-"""Some wrong answers always escape doubt. With less ridge than this, the fit would swerve through them."""
+"""Some wrong answers escape doubt. Where classes lie apart, a fit with less ridge swerves through them."""
 MIN_WEIGHT, WITHDRAWN = 0.005, 1e-6
 TRUSTING_RIDGE = 0.7
 """At this ridge, even a disbelieved answer keeps half its weight."""
-TWO_CLASS_TRUSTING_RIDGE = 0.1
 TOLERANCE = 0.05
 """A row whose weight is off by less than this is left as it is."""
 KEPT_REGRESSIONS = 24
@@ -113,9 +112,6 @@ class GaussianProcess(Classifier):
     def _weights(self, data: TrainingSet) -> Floats:
         # A large ridge already allows for wrong answers, and means that they cannot be told from hard cases.
         least = max(MIN_WEIGHT, self._ridge**2 / (self._ridge**2 + TRUSTING_RIDGE**2))
-        # Of two classes, a wrong answer always names the runner-up. Weighing it would only echo the model.
-        if data.classes == 2 and self._ridge > TWO_CLASS_TRUSTING_RIDGE:
-            least = 1
         return np.where(data.credence > 0, least + (1 - least) * data.credence, WITHDRAWN)
 
     def _learn(self, data: TrainingSet, numbers: list[int]) -> None:
