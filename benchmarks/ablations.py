@@ -22,7 +22,7 @@ ABLATIONS = (
     ("noise.CLEAR_LEAD", 0, ["optdigits", "pendigits"]),
     ("corrections.DOUBT", NEVER, ["confusing"]),
     ("fit.MAX_RARE_COST", 1, ["mammography"]),
-    (f"{KERNEL}.classifier.RIDGE_PER_NOISE", 0, [("apart-5", 200, 0.3), ("optdigits", 300, 0.3)]),
+    (f"{KERNEL}.classifier.RIDGE_PER_NOISE", 0, ["apart-5"]),
     (f"{KERNEL}.classifier.TRUSTING_RIDGE", NEVER, [("overlap-5", 300, 0.3), ("covertype", 300, 0.2)]),
     (f"{KERNEL}.metric.FAVOUR_SPREAD", 0, [("overlap-5", 300, 0.3), ("covertype", 300, 0.2)]),
     (f"{KERNEL}.metric.MIXING_SPREAD", 0, [("letter", 1500, 0.1)]),

@@ -60,6 +60,7 @@ WORKS = {
     },
     "confusing": replace(OPTDIGITS, simulation={"noise_kind": "confusing"}, paired=True),
     **{f"overlap-{classes}": Work(f"overlap-{classes}", 300, seeds=40, paired=True) for classes in (2, 5)},
+    "apart-5": Work("apart-5", 200),
     "music-genre-crowd": Work("music-genre-crowd", 700),
     "electricity": Work("electricity", 2265, simulation=IN_ORDER, seeds=3),
     "noaa-weather": Work("noaa-weather", 907, simulation=IN_ORDER, seeds=5),

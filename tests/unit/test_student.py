@@ -34,7 +34,9 @@ def test_the_encoder_reads_only_what_the_student_leaves(learner, monkeypatch):
     )
     found = model.assess(mixed(50, 2))
     assert found.probabilities.argmax(axis=1).tolist() == [0] * 50 + [1] * 50
-    assert len(read) < 30
+    left = np.array(mixed(50, 2).texts)[~model.student.answers(mixed(50, 2))[0]]
+    assert set(read) <= set(left)
+    assert len(left) < 50
     assert model.assess(events([{"text": "Which trains leave for Lisbon tonight?"}])).unfamiliar.all()
 
 

@@ -66,13 +66,15 @@ def find_model(name: str) -> SentenceModel:
 
 def _download(name: str, files: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     repository, _, revision = name.partition("@")
     try:
         for file in files:
             # The star takes in an external file of weights.
             wanted = [f"onnx/{file}*", _TOKENIZER, _POOLING, _PROMPTS, _LENGTH]
-            folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
+            with disable_progress_bars():
+                folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
             if (folder / "onnx" / file).is_file():
                 break
     except (OSError, ValueError) as error:

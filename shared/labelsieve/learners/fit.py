@@ -25,10 +25,10 @@ from labelsieve.learners.student import Student
 from labelsieve.learners.timeline import Timeline
 
 ROUNDS, MANY_ROWS = 2, 5000
-"""Of judging and learning in turn, from nothing. With many rows the first judgement is good enough."""
+"""Of judging and learning in turn. With many rows the first judgement is good enough."""
 FIRST_JUDGINGS = 3
 """Steps of EM for a noise model that starts from its prior."""
-ROWS_PER_JUDGING = 25
+ROWS_PER_JUDGING = 60
 """Every answer is judged again when one in this many has changed. A new one is always judged at once."""
 WATCHED = 2000
 """The latest answers, in which the drift alarm looks for a change."""
@@ -79,7 +79,7 @@ class Fit:
     def run(self) -> "Fit":
         every = np.arange(len(self.rows))
         voted = len(self.rows.answers.rows) > 0
-        rounds = ROUNDS if self._from_nothing and voted and len(self.rows) <= MANY_ROWS else 1
+        rounds = ROUNDS if voted and len(self.rows) <= MANY_ROWS else 1
         # From nothing, the quick classifiers first find the wrong answers, so the slow ones are fitted once.
         for _ in range(rounds if self._from_nothing else 0):
             self.committee.fit(self.data, only_quick=True)
