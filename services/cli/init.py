@@ -7,7 +7,7 @@ import click
 
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.schema import Sample, infer_schema
-from labelsieve.inputs.template import draft_task
+from labelsieve.inputs.template import ENCODER_ADVICE, ENCODER_SETTING, draft_task, has_short_texts
 from labelsieve.task import Input
 
 from .options import FILE
@@ -44,3 +44,7 @@ def init(file: Path | None, topic: str | None, name: str | None, out: Path | Non
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}; choose another name with --out") from None
     click.echo(f"Wrote {out} from {len(sample.records):,} events. Check its classes, fields and budgets.")
+    if has_short_texts(schema, sample):
+        click.echo(
+            "\n".join([*ENCODER_ADVICE, f"To use it, uncomment this line in {out}: {ENCODER_SETTING}"])
+        )

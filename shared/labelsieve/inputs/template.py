@@ -3,14 +3,24 @@
 import json
 import re
 from collections.abc import Sequence
+from statistics import median
 
 from labelsieve.core.classes import Classes
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import ROLES
 from labelsieve.inputs.fields import Fields, as_paths
 from labelsieve.inputs.schema import Sample, Schema
+from labelsieve.inputs.values import lookup
 from labelsieve.task import Audit, Budgets, Input
 
+ENCODER_SETTING = 'encoder = "Xenova/all-MiniLM-L6-v2"'
+ENCODER_ADVICE = (
+    "The texts are short. If they are in English, a sentence model learns them from far fewer labels.",
+    'It scores more slowly, and needs one download and, in a clone, pip install ".[embeddings]".',
+)
+
+_SHORT_TEXT_CHARS = 300
+"""A few sentences. A longer text has enough words to learn from, and costs a sentence model more."""
 _LINE_CHARS = 100
 _NAME_CHARS = 100
 _LEFT_OUT_SHOWN = 100
@@ -33,9 +43,16 @@ def draft_task(name: str, schema: Schema, sample: Sample, *, topic: str | None) 
         "",
         *_input(schema, topic),
         "",
+        *(_learner() if has_short_texts(schema, sample) else []),
         *_budgets(),
     ]
     return "\n".join(lines) + "\n"
+
+
+def has_short_texts(schema: Schema, sample: Sample) -> bool:
+    paths = [path for path in as_paths(schema.input.text) if path != schema.likely_id]
+    sizes = [sum(len(str(lookup(record, path) or "")) for path in paths) for record in sample.records]
+    return any(sizes) and median(filter(None, sizes)) <= _SHORT_TEXT_CHARS
 
 
 def _quoted(text: str) -> str:
@@ -105,6 +122,10 @@ def _input(schema: Schema, topic: str | None) -> list[str]:
     if len(left_out) > _LEFT_OUT_SHOWN:
         lines.append(f"# Left out {len(left_out) - _LEFT_OUT_SHOWN:,} more fields.")
     return lines
+
+
+def _learner() -> list[str]:
+    return ["[learner]", *(f"# {line}" for line in (*ENCODER_ADVICE, ENCODER_SETTING)), ""]
 
 
 def _budgets() -> list[str]:

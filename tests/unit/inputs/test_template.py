@@ -66,6 +66,17 @@ def test_seen_labels_become_classes_and_a_copy_of_them_is_left_out(tmp_path):
     assert '"team": it gives the label away' in text
 
 
+def test_an_encoder_is_proposed_for_short_texts_alone_and_left_off(tmp_path):
+    def draft(records):
+        return draft_task("t", records, [], topic=None)
+
+    short = draft([{"text": f"my card number {i} is lost"} for i in range(50)])
+    assert loaded(tmp_path, short).learner == Task.from_dict({"name": "t"}).learner
+    assert "all-MiniLM-L6-v2" in str(loaded(tmp_path, short.replace("# encoder", "encoder")).learner)
+    assert "encoder" not in draft([{"text": f"my card number {i} is lost. " * 20} for i in range(50)])
+    assert "encoder" not in draft([{"age": i % 7} for i in range(50)])
+
+
 def test_the_budgets_shown_are_the_defaults(tmp_path):
     task = loaded(tmp_path, draft_task("tickets", TICKETS, [], topic=None))
     assert [task.budget.of(role) for role in ROLES] == [Budgets().of(role) for role in ROLES]
