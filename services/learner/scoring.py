@@ -34,13 +34,24 @@ from .store_sync import StoreSync
 from .updates import LedgerVersions, new_outcomes
 
 TARGET_BATCH_SECONDS = 0.1
-"""Batches shrink until one takes about this long, as events may be slow to score or many to a record."""
+"""Of the scoring thread's CPU. Batches shrink to fit, as events may be slow to score or many to a record."""
+LONGEST_BATCH_SECONDS = 0.5
+"""By the clock, which also sees the encoder's threads. It is wider, as it sees the trainer's turns too."""
 FIRST_BATCH = 100
 EXCHANGE_EVERY_SECONDS = 0.1
 COMMIT_EVERY_SECONDS = 1.0
 LAST_WRITE_SECONDS = 2.0
 
 _encode = msgspec.json.Encoder().encode
+
+
+def next_batch_size(records: int, cpu_seconds: float, clock_seconds: float) -> int:
+    """
+    >>> next_batch_size(100, 0.02, 0.02), next_batch_size(100, 0.02, 2.0)
+    (500, 25)
+    """
+    excess = max(cpu_seconds / TARGET_BATCH_SECONDS, clock_seconds / LONGEST_BATCH_SECONDS, 1e-6)
+    return min(max(round(records / excess), 1), MAX_BATCH)
 
 
 class ScorerAgent:
@@ -136,7 +147,7 @@ class ScorerAgent:
     def _predict(
         self, batch: list[ConsumerRecord]
     ) -> tuple[Decoded, Scores, dict[int, list[Message]], dict[int, tuple[Origin, Prediction, Deferral]]]:
-        started = time.thread_time()
+        cpu, clock = time.thread_time(), time.monotonic()
         decoded = self._decoder.decode(batch)
         events, fields = decoded.events, self._decoder.fields
         scores = self._score(decoded) if decoded.versions else self._scorer.score(events)
@@ -151,8 +162,9 @@ class ScorerAgent:
             ready = [pair for row, pair in enumerate(ready) if row not in deferred]
         for (record, _), prediction in ready:
             predictions[record.partition].append((record.key, _encode(prediction), []))
-        affordable = len(batch) * TARGET_BATCH_SECONDS / max(time.thread_time() - started, 1e-6)
-        self.reader.batch_size = int(np.clip(affordable, 1, MAX_BATCH))
+        self.reader.batch_size = next_batch_size(
+            len(batch), time.thread_time() - cpu, time.monotonic() - clock
+        )
         return decoded, scores, predictions, deferred
 
     def _score(self, decoded: Decoded) -> Scores:
