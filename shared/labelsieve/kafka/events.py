@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TypeVar
 
 from aiokafka import ConsumerRecord
@@ -21,6 +22,8 @@ from labelsieve.kafka.retry import waiting_for
 from labelsieve.kafka.writer import Message
 
 Result = TypeVar("Result")
+Refusal = tuple[ConsumerRecord, str, int | None]
+"""A record, the reason, and its row if only one is refused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,22 +47,8 @@ class EventDecoder:
 
     def decode(self, records: Sequence[ConsumerRecord]) -> Decoded:
         """Raises RegistryUnavailableError if the same records may decode later."""
-        rows: list[Record] = []
-        origins: list[tuple[ConsumerRecord, int]] = []
-        refused: list[tuple[ConsumerRecord, str, int | None]] = []
         counts: dict[int, Counter[str]] = defaultdict(Counter)
-        for record in records:
-            try:
-                found = self.rows_of(record.value, record.headers)
-            except InputError as error:
-                refused.append((record, str(error), None))
-                continue
-            rows += found
-            if len(found) == 1:
-                origins.append((record, 0))
-            else:
-                origins += [(record, row) for row in range(len(found))]
-                counts[record.partition]["skipped"] += not found
+        rows, origins, refused = self._unwrap(records, counts)
         id_of = self.fields.id_of
         ids = [
             id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
@@ -79,6 +68,28 @@ class EventDecoder:
         rejections = [rejection_message(*refusal, quote=not self.fields.dropped) for refusal in refused]
         return Decoded(events, origins, rejections, counts, versions)
 
+    def _unwrap(
+        self, records: Sequence[ConsumerRecord], counts: dict[int, Counter[str]]
+    ) -> tuple[list[Record], list[tuple[ConsumerRecord, int]], list[Refusal]]:
+        values, headers = [record.value for record in records], [record.headers for record in records]
+        if rows := self.envelopes.plain_rows(values, headers):
+            return rows, list(zip(records, repeat(0))), []
+        origins: list[tuple[ConsumerRecord, int]] = []
+        refused: list[Refusal] = []
+        for record in records:
+            try:
+                found = self.rows_of(record.value, record.headers)
+            except InputError as error:
+                refused.append((record, str(error), None))
+                continue
+            rows += found
+            if len(found) == 1:
+                origins.append((record, 0))
+            else:
+                origins += [(record, row) for row in range(len(found))]
+                counts[record.partition]["skipped"] += not found
+        return rows, origins, refused
+
     def _recognise(self, rows: list[Record], ids: list[str]) -> tuple[dict[int, Recognised], dict[int, str]]:
         """Completes the versions among the rows. One that cannot be is emptied, and has its reason."""
         versions, incomplete = {}, {}
@@ -95,8 +106,5 @@ class EventDecoder:
 async def with_registry(work: Callable[[], Result], health: Health) -> Result:
     """Run work that decodes events in a thread, waiting for as long as the Schema Registry is away."""
 
-    @waiting_for(RegistryUnavailableError, health, "registry")
-    async def attempt() -> Result:
-        return await asyncio.to_thread(work)
-
-    return await attempt()
+    # As an argument, since a retried function and its closure live until the next garbage collection.
+    return await waiting_for(RegistryUnavailableError, health, "registry")(asyncio.to_thread)(work)

@@ -4,9 +4,11 @@ import base64
 import codecs
 import logging
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError, RegistryUnavailableError
@@ -14,6 +16,7 @@ from labelsieve.inputs.envelopes import connect
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.values import (
     DECIMAL_SETTING,
+    MAX_DEPTH,
     MAX_RECORD_BYTES,
     TOO_DEEP,
     TOO_LONG,
@@ -27,6 +30,7 @@ __all__ = ["Decoder", "Headers", "RegistryUnavailableError"]
 Headers = Sequence[tuple[str, bytes | None]]
 
 _SCHEMA_HEADER = "__value_schema_id"
+_ID_HEADER = "ce_id"
 _NO_HEADERS: dict[str, bytes | None] = {}
 _LAST_FRAME_BYTE = 1
 _CHANGES_CHECKED = 100
@@ -71,10 +75,8 @@ class Decoder:
         if _SCHEMA_HEADER in named or (value and value[0] <= _LAST_FRAME_BYTE):
             value = self._unframed(value, named.get(_SCHEMA_HEADER))
         content = _parse(value)
-        if (
-            type(content) is dict
-            and not ("payload" in content or "op" in content or "specversion" in content)
-            and not (self._updates or "ce_id" in named or connect.may_hold_markers(value))
+        if _is_plain(content) and not (
+            self._updates or _ID_HEADER in named or connect.may_hold_markers(value)
         ):
             return [content]
         rows = self._rows(content)
@@ -82,8 +84,29 @@ class Decoder:
             rows = [connect.Version(row) for row in rows]
         if (rows and type(rows[0]) is connect.Version) or connect.may_hold_markers(value):
             rows = [connect.without_markers(row) for row in rows if not connect.is_deleted(row)]
-        if (event_id := named.get("ce_id")) and "ce_specversion" in named:
+        if (event_id := named.get(_ID_HEADER)) and "ce_specversion" in named:
             return self._identified(rows, event_id.decode(errors="replace"))
+        return rows
+
+    def plain_rows(self, values: Sequence[bytes | None], headers: Sequence[Headers | None]) -> list[Record]:
+        """A row for each record if all are sound JSON objects in no envelope, and otherwise none.
+
+        Most streams are like that, and their bytes are checked faster together.
+        """
+        present, names = list(filter(None, values)), {name for own in headers if own for name, _ in own}
+        if self._updates or len(present) < len(values) or names & {_SCHEMA_HEADER, _ID_HEADER}:
+            return []
+        joined = b"".join(present)
+        if max(map(len, present), default=0) > MAX_RECORD_BYTES or connect.may_hold_markers(joined):
+            return []
+        try:
+            rows: list[Record] = list(takewhile(_is_plain, map(_decode, present)))
+            if len(rows) < len(values):
+                return []
+            for row in _many_brackets(present, joined):
+                check_depth(rows[row], present[row])
+        except (ValueError, RecursionError, InputError):
+            return []
         return rows
 
     def _unframed(self, value: bytes, header: bytes | None) -> bytes:
@@ -154,6 +177,18 @@ class Decoder:
             if event_id and self._fields.id_of(row) is None:
                 row[self._fields.spec.id] = event_id if len(rows) == 1 else f"{event_id}-{index}"
         return rows
+
+
+def _is_plain(content: Any) -> bool:
+    return type(content) is dict and not ("payload" in content or "op" in content or "specversion" in content)
+
+
+def _many_brackets(values: list[bytes], joined: bytes) -> list[int]:
+    """The values that have enough of them to be nested too deeply."""
+    codes, ends = np.frombuffer(joined, np.uint8), np.cumsum(np.fromiter(map(len, values), np.intp))
+    brackets = np.flatnonzero((codes == ord("{")) | (codes == ord("[")))
+    rows: list[int] = np.flatnonzero(np.diff(np.searchsorted(brackets, ends), prepend=0) > MAX_DEPTH).tolist()
+    return rows
 
 
 def _is_cloud_event(content: Record) -> bool:
