@@ -7,7 +7,8 @@ from statistics import median
 
 import click
 
-from benchmarks.streaming.bench import Bench, Peer, resident_megabytes
+from benchmarks.streaming.bench import Bench, Peer, resident_megabytes, wait_until_idle
+from benchmarks.streaming.events import Stream
 from benchmarks.streaming.latency import latency
 from benchmarks.streaming.recovery import recovery
 from deploy.stack import Kafka, Redis
@@ -16,17 +17,13 @@ from labelsieve.reporting.status import read_status
 
 ANSWERS = 1000
 EVENTS = 600_000
+TEXTS = 300_000
 MILLION = 1_000_000
-ROUNDS = 3
 REPLICAS = (1, 2, 4)
 # Enough events for each peer to run for several seconds.
-PEERS = [
-    ("copy", "none", EVENTS),
-    ("faust", "k-NN", 8000),
-    ("quix", "k-NN", 8000),
-    ("faust", "softmax", 25_000),
-    ("quix", "softmax", 25_000),
-]
+PEERS = [("copy", "none", 2 * EVENTS), ("quix", "softmax", 60_000)]
+TEXT_PEERS = [("quix", "bayes", 12_000), ("quix", "bayes-batches", 100_000)]
+SLOW_PEERS = [("faust", "k-NN", 8000), ("quix", "k-NN", 8000), ("faust", "softmax", 25_000)]
 OPTDIGITS_TASK = """
 name = "replicas-{count}"
 examples = "optdigits"
@@ -40,11 +37,13 @@ simulation = {{ data = "optdigits", shuffle = true, rate = 100, delay = 0.2 }}
 
 def ours(bench, events, *, rows=1, replicas=1, on_tick=None):
     """Events per CPU-second of the learner's processes, the trainer included."""
+    events = bench.scaled(events)
     task, path = bench.taught_task(bench.new_topic(), ANSWERS)
     learners = [bench.service("learner", path, number) for number in range(replicas)]
     with ExitStack() as running:
         for learner in learners:
             running.enter_context(learner)
+        wait_until_idle(learners)
         bench.fill(task.input.topic, events, rows)
         tick = on_tick and (lambda done: on_tick(done, learners[0]))
         return bench.events_per_cpu_second(learners, f"{task.name}.predictions", events, tick)
@@ -54,14 +53,20 @@ def peer(bench, source, pipeline, classifier, events):
     target = bench.new_topic()
     process = Peer(bench.folder, pipeline, [pipeline, classifier, bench.bootstrap, source, target], {})
     try:
-        return bench.events_per_cpu_second([process.start(wait=False)], target, events)
+        return bench.events_per_cpu_second([process.start(wait=False)], target, bench.scaled(events))
     finally:
         process.kill()
 
 
-def compare(contenders):
+def peers(bench, kinds):
+    """They share a backlog, which none of them finishes."""
+    source = bench.fill(bench.new_topic(), bench.scaled(1.5 * max(events for _, _, events in kinds)))
+    return {f"{each[0]}, classifier {each[1]}": partial(peer, bench, source, *each) for each in kinds}
+
+
+def compare(bench, contenders):
     """They take turns, as a shared machine's speed wanders."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    rounds = [[measure() for measure in contenders.values()] for _ in range(bench.rounds)]
     speeds = list(zip(*rounds, strict=True))
     for name, own in zip(contenders, speeds, strict=True):
         spread = f"{min(own):,.0f} to {max(own):,.0f}"
@@ -70,14 +75,17 @@ def compare(contenders):
 
 
 def throughput(bench):
-    source = bench.fill(bench.new_topic(), 2 * EVENTS)
-    compare(
-        {
-            "labelsieve": partial(ours, bench, EVENTS),
-            "labelsieve, 100 events in a record": partial(ours, bench, EVENTS, rows=100),
-            **{f"{each[0]}, classifier {each[1]}": partial(peer, bench, source, *each) for each in PEERS},
-        }
-    )
+    compare(bench, {"labelsieve": partial(ours, bench, EVENTS), **peers(bench, PEERS)})
+
+
+def texts(bench):
+    bench = bench.of(Stream("text"))
+    compare(bench, {"labelsieve, short texts": partial(ours, bench, TEXTS), **peers(bench, TEXT_PEERS)})
+
+
+def others(bench):
+    packed = {"labelsieve, 100 events in a record": partial(ours, bench, EVENTS, rows=100)}
+    compare(bench, {"labelsieve": partial(ours, bench, EVENTS), **packed, **peers(bench, SLOW_PEERS)})
 
 
 def memory(bench):
@@ -97,7 +105,7 @@ def memory(bench):
 
 
 def replicas(bench):
-    compare({f"{count} replicas": partial(ours, bench, EVENTS, replicas=count) for count in REPLICAS})
+    compare(bench, {f"{count} replicas": partial(ours, bench, EVENTS, replicas=count) for count in REPLICAS})
     for count in REPLICAS:
         path = bench.folder / f"replicas-{count}.toml"
         path.write_text(OPTDIGITS_TASK.format(count=count))
@@ -112,17 +120,19 @@ def replicas(bench):
         print(f"{count} replicas on optdigits: {status.report.held_out_accuracy:.2%} with {asked}")
 
 
-PARTS = {part.__name__: part for part in (throughput, latency, memory, replicas, recovery)}
+PARTS = {part.__name__: part for part in (throughput, texts, others, latency, memory, replicas, recovery)}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-def main(parts):
+@click.option("--scale", type=click.FloatRange(0.1), default=1.0, help="Multiplies the backlogs' sizes.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="Of each comparison.")
+def main(parts, scale, rounds):
     """Run these parts, or all of them, on one broker."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with Kafka(folder, fast=True) as kafka, Redis(folder) as redis:
-            bench = Bench(folder, kafka, redis)
+            bench = Bench(folder, kafka, redis, scale, rounds)
             for part in parts or PARTS:
                 PARTS[part](bench)
 

@@ -1,5 +1,6 @@
 """Servers, topics and processes, and how they are measured. It reads /proc, so it needs Linux."""
 
+import copy
 import json
 import os
 import sys
@@ -22,9 +23,10 @@ from labelsieve.stores.redis import RedisStore
 
 PARTITIONS = 4
 NOISE = 0.3
+IDLE_SHARE, MOST_STARTING_SECONDS = 0.05, 60
 TASK = """
 name = "{name}"
-classes = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+classes = {classes}
 input.topic = "{topic}"
 budget.labeller = {labeller}
 budget.expert = {{ total = 0 }}
@@ -43,13 +45,22 @@ def cpu_seconds(processes):
     return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
 
 
+def wait_until_idle(processes):
+    """For the first fit, which is part of starting up."""
+    for _ in range(MOST_STARTING_SECONDS):
+        before = cpu_seconds(processes)
+        time.sleep(1)
+        if cpu_seconds(processes) - before <= IDLE_SHARE * len(processes):
+            return
+
+
 def resident_megabytes(process):
     return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 class Bench:
-    def __init__(self, folder, kafka, redis_server):
-        self.folder = folder
+    def __init__(self, folder, kafka, redis_server, scale=1.0, rounds=3):
+        self.folder, self.scale, self.rounds = folder, scale, rounds
         self.kafka, self.redis_server = kafka, redis_server
         self.bootstrap = kafka.bootstrap
         self.servers = {"bootstrap.servers": kafka.bootstrap}
@@ -58,6 +69,16 @@ class Bench:
         self.stream = Stream()
         self._admin = AdminClient(self.servers)
         self._watcher = Consumer({**self.servers, "group.id": "watcher"})
+
+    def of(self, stream):
+        """The same servers, with other events."""
+        other = copy.copy(self)
+        other.stream = stream
+        return other
+
+    def scaled(self, events):
+        """In whole hundreds, which is the most in a record."""
+        return max(100, int(round(events * self.scale, -2)))
 
     def new_topic(self):
         name = f"bench-{uuid.uuid4().hex[:8]}"
@@ -95,10 +116,11 @@ class Bench:
         """A task whose ledger holds this many noisy answers and, without a budget, can ask no more."""
         name = f"task-{uuid.uuid4().hex[:8]}"
         path = self.folder / f"{name}.toml"
-        path.write_text(TASK.format(name=name, topic=topic, labeller=labeller or f"{{ total = {answers} }}"))
+        labeller, classes = labeller or f"{{ total = {answers} }}", json.dumps(self.stream.classes)
+        path.write_text(TASK.format(name=name, classes=classes, topic=topic, labeller=labeller))
         task, rng, entries = Task.load(path), np.random.default_rng(0), []
         for number in range(answers):
-            event = Event(f"past-{number}", {"features": json.loads(self.stream.event(number))["features"]})
+            event = Event(f"past-{number}", {self.stream.field: self.stream.values[number]})
             asked = Question(
                 question_id(event.key, "label", 0), "labeller", "label", event, (), 0, 0, (), Notes(0)
             )
@@ -111,8 +133,9 @@ class Bench:
         return task, path
 
     def noisy_label(self, event_id, rng):
-        truth = int(self.stream.label(event_id))
-        return str((truth + rng.integers(1, 10)) % 10 if rng.random() < NOISE else truth)
+        classes = self.stream.classes
+        shift = rng.integers(1, len(classes)) if rng.random() < NOISE else 0
+        return classes[(classes.index(self.stream.label(event_id)) + shift) % len(classes)]
 
     def store(self, task):
         return RedisStore(self.env["LABELSIEVE_REDIS"], task.name)

@@ -1,9 +1,11 @@
-"""The events: scikit-learn's digits with a little noise, as 64 decimals under one key."""
+"""The events: scikit-learn's digits with a little noise as 64 decimals, or banking77's short texts."""
 
 import json
 
 import numpy as np
 from sklearn.datasets import load_digits
+
+from labelsieve.evaluation.datasets import load_dataset
 
 DISTINCT = 20_000
 
@@ -15,15 +17,23 @@ def digits(count, seed=0):
     return (pixels[rows] + rng.normal(size=(count, 64))).round(2).tolist(), labels[rows].astype(str).tolist()
 
 
-class Stream:
-    """Event n is a function of n alone."""
+def short_texts():
+    data = load_dataset("banking77").train
+    rows = np.random.default_rng(1).permutation(len(data.labels))
+    return [data.events.texts[row] for row in rows], [data.labels[row] for row in rows]
 
-    def __init__(self):
-        features, self._labels = digits(DISTINCT, seed=1)
-        self._encoded = [json.dumps(row, separators=(",", ":")).encode() for row in features]
+
+class Stream:
+    """Event n is a function of n alone. Beside its id it has one field, "features" or "text"."""
+
+    def __init__(self, field="features"):
+        self.field = field
+        self.values, self._labels = short_texts() if field == "text" else digits(DISTINCT, seed=1)
+        self.classes = sorted(set(self._labels))
+        self._encoded = [json.dumps({field: value}, separators=(",", ":")).encode() for value in self.values]
 
     def event(self, number):
-        return b'{"id":"%d","features":%s}' % (number, self._encoded[number % DISTINCT])
+        return b'{"id":"%d",%s' % (number, self._encoded[number % len(self._encoded)][1:])
 
     def record(self, first, rows):
         return (
@@ -33,4 +43,4 @@ class Stream:
         )
 
     def label(self, event_id):
-        return self._labels[int(event_id) % DISTINCT]
+        return self._labels[int(event_id) % len(self._labels)]

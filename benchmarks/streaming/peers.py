@@ -6,26 +6,59 @@ Each waits for all in-sync replicas and commits about once a second, as the lear
 import json
 import sys
 import tempfile
+from itertools import islice
 
-from benchmarks.streaming.events import digits
+from benchmarks.streaming.events import digits, short_texts
 
 ANSWERS = 1000
+TEXTS_AT_A_TIME = 1000
 
 
-def river_predictor(kind):
-    from river import linear_model, neighbors, optim, preprocessing
+def river_model(kind):
+    from river import feature_extraction, linear_model, naive_bayes, neighbors, optim, preprocessing
 
+    if kind.startswith("bayes"):
+        model = feature_extraction.BagOfWords() | naive_bayes.MultinomialNB()
+        for text, label in islice(zip(*short_texts(), strict=True), ANSWERS):
+            model.learn_one(text, label)
+        return model
     if kind == "k-NN":
         model = neighbors.KNNClassifier(n_neighbors=5, engine=neighbors.LazySearch(window_size=ANSWERS))
     else:
         model = preprocessing.StandardScaler() | linear_model.SoftmaxRegression(optim.SGD(0.01))
     for features, label in zip(*digits(ANSWERS), strict=True):
         model.learn_one(dict(enumerate(features)), label)
+    return model
+
+
+def river_predictor(kind):
+    model = river_model(kind)
 
     def predict(event):
-        probabilities = model.predict_proba_one(dict(enumerate(event["features"])))
+        probabilities = model.predict_proba_one(event.get("text") or dict(enumerate(event["features"])))
         label = max(probabilities, key=probabilities.get)
         return {"id": event["id"], "label": label, "confidence": probabilities[label]}
+
+    return predict
+
+
+def river_batch_predictor(kind):
+    """River at its quickest. The waiting events' offsets are committed early, so a crash would lose them."""
+    import numpy as np
+    import pyarrow as pa
+
+    model, waiting = river_model(kind), []
+
+    def predict(event):
+        waiting.append(event)
+        if len(waiting) < TEXTS_AT_A_TIME:
+            return []
+        events, waiting[:] = waiting[:], []
+        table = model.predict_proba_many(pa.chunked_array([[each["text"] for each in events]]))
+        chances = np.array([column.to_numpy() for column in table.columns])
+        labels = np.array(table.column_names)[chances.argmax(axis=0)]
+        rows = zip(events, labels.tolist(), chances.max(axis=0).tolist(), strict=True)
+        return [{"id": each["id"], "label": label, "confidence": chance} for each, label, chance in rows]
 
     return predict
 
@@ -67,7 +100,9 @@ def quix_streams(classifier, bootstrap, source, target):
         state_dir=tempfile.mkdtemp(),
         loglevel="WARNING",
     )
-    app.dataframe(app.topic(source)).apply(river_predictor(classifier)).to_topic(app.topic(target))
+    batched = classifier == "bayes-batches"
+    predict = (river_batch_predictor if batched else river_predictor)(classifier)
+    app.dataframe(app.topic(source)).apply(predict, expand=batched).to_topic(app.topic(target))
     app.run()
 
 
