@@ -57,6 +57,16 @@ def test_every_event_record_is_scored_rejected_or_skipped(values):
     assert len(decoded.origins) == len(decoded.events) == decoded.counts[0]["events"]
 
 
+def test_plain_records_keep_their_places_past_a_rejection_and_lose_their_dropped_fields():
+    rows = [{"x": 1, "secret": "s"}, {"x": "many"}, {"x": 3, "secret": "s"}]
+    decoded = EventDecoder(Fields(Input(numeric="x", drop="secret"))).decode(
+        [record(json.dumps(row).encode(), offset=i) for i, row in enumerate(rows)]
+    )
+    assert list(decoded.events.records) == [{"x": 1}, {"x": 3}]
+    assert decoded.events.numbers.tolist() == [[1], [3]]
+    assert [origin.offset for origin, _ in decoded.origins] == [0, 2]
+
+
 def test_a_questions_value_shows_no_guess_and_its_header_restores_it():
     event = Event("e", {"x": 1})
     notes = Notes(5, "The model said b.", "b", 20.0)

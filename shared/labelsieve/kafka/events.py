@@ -3,13 +3,14 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import repeat
 from typing import TypeVar
 
 from aiokafka import ConsumerRecord
 
-from labelsieve.core.batch import Batch, Record
+from labelsieve.core.batch import Batch, LazyRecords, Record
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.envelopes import Decoder, RegistryUnavailableError
 from labelsieve.inputs.envelopes.connect import Version
@@ -48,7 +49,12 @@ class EventDecoder:
     def decode(self, records: Sequence[ConsumerRecord]) -> Decoded:
         """Raises RegistryUnavailableError if the same records may decode later."""
         counts: dict[int, Counter[str]] = defaultdict(Counter)
-        rows, origins, refused = self._unwrap(records, counts)
+        values, headers = [record.value for record in records], [record.headers for record in records]
+        refused: list[Refusal]
+        if plain := self.envelopes.plain_rows(values, headers):
+            rows, origins, refused = plain, list(zip(records, repeat(0))), []
+        else:
+            rows, origins, refused = self._unwrap(records, counts)
         id_of = self.fields.id_of
         ids = [
             id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
@@ -61,6 +67,9 @@ class EventDecoder:
             versions = {place: versions[i] for place, i in enumerate(usable) if i in versions}
             refused += [(origins[i][0], reason, origins[i][1]) for i, reason in problems.items()]
             origins = [origins[i] for i in usable]
+        if plain and not self.fields.pass_through:
+            # Few rows are wanted again, and the rest are freed much faster while they are still in the cache.
+            events = replace(events, records=LazyRecords(partial(self._row_at, origins), range(len(origins))))
         for partition, count in Counter([record.partition for record, _ in origins]).items():
             counts[partition]["events"] = count
         for record, _, _ in refused:
@@ -71,9 +80,7 @@ class EventDecoder:
     def _unwrap(
         self, records: Sequence[ConsumerRecord], counts: dict[int, Counter[str]]
     ) -> tuple[list[Record], list[tuple[ConsumerRecord, int]], list[Refusal]]:
-        values, headers = [record.value for record in records], [record.headers for record in records]
-        if rows := self.envelopes.plain_rows(values, headers):
-            return rows, list(zip(records, repeat(0))), []
+        rows: list[Record] = []
         origins: list[tuple[ConsumerRecord, int]] = []
         refused: list[Refusal] = []
         for record in records:
@@ -89,6 +96,10 @@ class EventDecoder:
                 origins += [(record, row) for row in range(len(found))]
                 counts[record.partition]["skipped"] += not found
         return rows, origins, refused
+
+    def _row_at(self, origins: list[tuple[ConsumerRecord, int]], place: int) -> Record:
+        record, row = origins[place]
+        return self.fields.kept(self.rows_of(record.value, record.headers)[row])
 
     def _recognise(self, rows: list[Record], ids: list[str]) -> tuple[dict[int, Recognised], dict[int, str]]:
         """Completes the versions among the rows. One that cannot be is emptied, and has its reason."""
