@@ -17,7 +17,8 @@ from .redis import Redis, config_text
 from .secrets import write_private
 
 NAME = "sieve"
-DOWN_AFTER_MS = 2000
+DOWN_AFTER_MS = 3000
+"""A replica that was cut off for ten times as long is not promoted."""
 
 
 class Sentinel(Process):

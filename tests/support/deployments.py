@@ -52,6 +52,16 @@ def replicated(folder, program="redis-server", settings=None):
         yield Deployment(stack.enter_context(kafka), redis, env, partial(ReplicatedFaults, relays=relays))
 
 
+@contextmanager
+def cut_off(replica):
+    """The replica hears nothing from its primary. A paused one would still find it all in its socket."""
+    with connect(replica.url, None) as client:
+        client.config_set("masterauth", "wrong")
+        client.client_kill_filter(_type="master")
+        yield
+        client.config_set("masterauth", "")
+
+
 class NetworkFaults(Faults):
     def __init__(self, rig, *, relays=(), **options):
         super().__init__(rig, **options)
@@ -139,14 +149,11 @@ class ReplicatedFaults(NetworkFaults):
         """The replica hears nothing while questions are charged and answered, and is then promoted."""
         group = self.rig.redis
         primary = group.primary
-        with connect(group.replica.url, None) as replica:
-            replica.config_set("masterauth", "wrong")
-            replica.client_kill_filter(_type="master")
+        with cut_off(group.replica):
             known = self.rig.total("label_questions")
             until(lambda: self.rig.total("label_questions") > known, "a question that the replica lacks")
             self.rig.wait_for_progress()
             primary.kill()
-            replica.config_set("masterauth", "")
         self._wait_for_failover(primary)
         group.restart(primary)
         group.wait_ready()

@@ -73,6 +73,8 @@ def new_client(kind: Any, *topics: str, **defaults: Any) -> Any:
     ours = {"request_timeout_ms": REQUEST_TIMEOUT_MS, "bootstrap_timeout_ms": BOOTSTRAP_TIMEOUT_MS}
     ours |= {"allow_auto_create_topics": False, "max_request_size": max_message_bytes()}
     theirs = {name.replace(".", "_"): value for name, value in client_settings().items()}
+    if not asynchronous:
+        theirs.pop("compression_type", None)  # The codecs that are installed are aiokafka's.
     if "request_timeout_ms" in theirs:
         theirs["bootstrap_timeout_ms"] = theirs["request_timeout_ms"]
     ours, theirs = ({name: given[name] for name in given.keys() & takes} for given in (ours, theirs))

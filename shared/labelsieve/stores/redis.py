@@ -121,6 +121,7 @@ class RedisStore(Store):
         check_format(int(self.claim("format", b"%d" % FORMAT)), "Redis")
         with redis_errors():
             self._client.hset(self._named, "trainer", self._token)
+        self._client.stay_on_this_server()
 
     def append(self, entries: Sequence[Entry], counts: Mapping[str, int], *, after: int) -> None:
         rows = chain.from_iterable((entry.key, encode_entry(entry)) for entry in entries)

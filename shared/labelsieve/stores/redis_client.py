@@ -15,6 +15,7 @@ from labelsieve.core.errors import StoreError, StoreUnavailableError, TaskError
 
 TIMEOUT_SECONDS = 5
 SENTINEL_PORT = 26379
+_RUN_ID_LENGTH = 40
 _THROUGH_SENTINEL = ("redis+sentinel", "rediss+sentinel")
 _SENTINEL_URL = "redis+sentinel://host:26379,other:26379/NAME"
 _REFUSED_MODES = {
@@ -24,7 +25,30 @@ _REFUSED_MODES = {
 }
 
 
+class _Greeter:
+    """Checks the server at the other end of each new connection."""
+
+    def __init__(self) -> None:
+        self.server, self.must_stay = "", False
+
+    def __call__(self, connection: Any) -> None:
+        connection.on_connect()
+        hello = _ask(connection, "HELLO") or {}
+        about = hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))
+        if refusal := _REFUSED_MODES.get(about.get(b"mode", b"").decode()):
+            connection.disconnect()
+            raise StoreError(refusal)
+        server = str(_ask(connection, "INFO", "server")).partition("run_id:")[2][:_RUN_ID_LENGTH]
+        if self.must_stay and server != self.server:
+            raise redis.ConnectionError("it has restarted or failed over, and may have lost the last writes")
+        self.server = server
+
+
 class _Client(redis.Redis):
+    def stay_on_this_server(self) -> None:
+        """For a writer that remembers what it wrote. The library would reconnect without a word."""
+        self.connection_pool.connection_kwargs["redis_connect_func"].must_stay = True
+
     def execute_command(self, *args: Any, **options: Any) -> Any:
         try:
             return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
@@ -40,11 +64,12 @@ def connect(url: str, password: str | None) -> Any:
         "socket_timeout": TIMEOUT_SECONDS,
         "socket_connect_timeout": TIMEOUT_SECONDS,
         "retry": Retry(NoBackoff(), 0),
+        "redis_connect_func": _Greeter(),
     }
     try:
         if url.partition("://")[0] in _THROUGH_SENTINEL:
             return _through_sentinel(url, options)
-        return _Client.from_url(url, redis_connect_func=_check_mode, **options)
+        return _Client.from_url(url, **options)
     except (ValueError, TypeError):
         # The library's message may quote the URL, password and all.
         raise TaskError(
@@ -66,25 +91,21 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
         "username": options.pop("sentinel_username", "default"),
         "password": options.pop("sentinel_password", options["password"]),
         "db": 0,
+        "redis_connect_func": None,
     }
     sentinels = Sentinel(
         [(str(place.hostname), place.port or SENTINEL_PORT) for place in places],
         sentinel_kwargs=options | own | ({} if own["password"] else {"username": None}),
     )
-    return sentinels.master_for(unquote(name), **options)
+    return sentinels.master_for(unquote(name), _Client, **options)
 
 
-def _check_mode(connection: Any) -> None:
-    connection.on_connect()
-    connection.send_command("HELLO")
+def _ask(connection: Any, *command: str) -> Any:
+    connection.send_command(*command)
     try:
-        reply = connection.read_response()
+        return connection.read_response()
     except redis.ResponseError:
-        return  # A proxy may not know the command.
-    about = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
-    if refusal := _REFUSED_MODES.get(about.get(b"mode", b"").decode()):
-        connection.disconnect()
-        raise StoreError(refusal)
+        return None  # A proxy may not know the command, or an ACL not allow it.
 
 
 @contextmanager
