@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import click
 from kafka import KafkaAdminClient
+from tests.support.amending import amendments
 
 from tests.support.checker import settled_violations
 from tests.support.deployments import NetworkFaults, ReplicatedFaults, replicated, single
@@ -21,6 +22,7 @@ from tests.support.deployments import NetworkFaults, ReplicatedFaults, replicate
 DEPLOYMENTS = {"replicated": (replicated, ReplicatedFaults), "single": (single, NetworkFaults)}
 FAULTS_FOR_EACH_TASK = 15
 """Then the checker runs and a new task starts, so that its topics stay quick to read."""
+FAULTS_FOR_EACH_CHANGE = 2
 
 
 class Block(NamedTuple):
@@ -53,7 +55,15 @@ def inflict(block, deployment, folder, outage):
     with deployment.rig(folder, text=block.text, cascade=True) as rig:
         rig.start()
         faults = deployment.faults(rig, outage=outage, seed=str(block)).all()
-        for name in block.faults:
+        changes = amendments(rig, random.Random(str(block)))
+        due = schedule(list(changes), len(block.faults), str(block))[
+            : len(block.faults) // FAULTS_FOR_EACH_CHANGE
+        ]
+        for number, name in enumerate(block.faults):
+            # Just before a fault, which may then lose what the trainer has confirmed.
+            if number % FAULTS_FOR_EACH_CHANGE == 1 and due:
+                print(f"{block.name}: first {due[0]}", flush=True)
+                changes[due.pop(0)]()
             started = time.monotonic()
             faults[name]()
             rig.wait_for_progress()

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from .errors import StackError
 from .ports import HOST, free_port, require_free
@@ -134,14 +134,17 @@ class Process(ABC):
             self._guard = subprocess.Popen(
                 _GUARD, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
             )
-            self._child = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=os.environ | self.env,
-                process_group=self._guard.pid,
-            )
+            self._child = self._launch(command, log, self._guard.pid)
+
+    def _launch(self, command: Sequence[str | Path], log: IO[bytes], group: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=os.environ | self.env,
+            process_group=group,
+        )
 
     def _started_child(self) -> subprocess.Popen[bytes]:
         if self._child is None:

@@ -24,7 +24,14 @@ class Deployment(NamedTuple):
 
     def rig(self, folder, env=None, **options):
         """The default learner on a slow stream, with budgets so small that each of their limits binds."""
-        slow = {"rate": 4, "share": 0.3, "pace": "3/3s", "reviews": 40, "learner": DEFAULT_LEARNER}
+        slow = {
+            "rate": 4,
+            "share": 0.3,
+            "pace": "3/3s",
+            "reviews": 40,
+            "learner": DEFAULT_LEARNER,
+            "forked": True,
+        }
         return Rig(folder, self.kafka, self.redis, env=self.env | (env or {}), **slow | options)
 
 

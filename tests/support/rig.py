@@ -1,6 +1,7 @@
 """One task under load on real servers: a producer, two learner replicas, and the simulated labellers."""
 
 import json
+import os
 import sys
 import threading
 import uuid
@@ -17,6 +18,7 @@ from labelsieve.core.errors import StoreError
 from labelsieve.reporting.status import read_status
 from labelsieve.stores.redis import RedisStore
 from tests.support.endpoint import Endpoint
+from tests.support.forking import Fork
 from tests.support.texts import WORDS
 from tests.support.topics import read_values
 from tests.support.waiting import until
@@ -86,6 +88,11 @@ class Saboteur(Service):
         return ""
 
 
+class ForkedSaboteur(Saboteur):
+    def _launch(self, command, log, group):
+        return Fork(list(map(str, command[3:])), os.environ | self.env, self.log_file, group)
+
+
 def write_texts(path, count):
     """Each has two words of its class, and five of any."""
     rng = np.random.default_rng(0)
@@ -129,11 +136,13 @@ class Rig:
         share=0.05,
         reviews=None,
         env=None,
+        forked=False,
     ):
         """`pace` and `share` limit the labellers, and `reviews` the expert. `env` is for the services."""
         self.env = {"LABELSIEVE_KAFKA": kafka.bootstrap, "LABELSIEVE_REDIS": redis.url, **(env or {})}
         self.kafka, self.redis = kafka, redis
         self.folder = folder
+        self._kind = ForkedSaboteur if forked else Saboteur
         folder.mkdir(parents=True, exist_ok=True)
         (write_texts if text else write_events)(folder / "events.jsonl", events)
         self.task_file = folder / "task.toml"
@@ -159,7 +168,7 @@ class Rig:
 
     def service(self, kind, name=None):
         env = self.env | {"PYTHONPATH": str(ROOT)}
-        return Saboteur(self.folder, name or kind, ["serve", kind, "--task", self.task_file], env)
+        return self._kind(self.folder, name or kind, ["serve", kind, "--task", self.task_file], env)
 
     def __enter__(self):
         threading.Thread(target=self._watch_versions, daemon=True).start()

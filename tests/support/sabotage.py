@@ -145,7 +145,8 @@ WITHOUT_SAFEGUARD = {
     for remove in (commit_before_predicting, take_every_delivery, skip_recovery, move_cursor_before_sending)
 }
 
-if __name__ == "__main__":
+
+def run():
     from labelsieve_services.cli import main
 
     for fault in sys.argv[1].split(","):
@@ -154,3 +155,7 @@ if __name__ == "__main__":
         else:
             (WITHOUT_SAFEGUARD | {"when-told": die_when_told})[fault]()
     main(sys.argv[2:])
+
+
+if __name__ == "__main__":
+    run()

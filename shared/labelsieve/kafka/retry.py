@@ -104,6 +104,7 @@ async def connect(new_client: Callable[[], Any], health: Health, part: str) -> A
 async def connected(new_client: Callable[[], Any], health: Health, part: str) -> AsyncIterator[Any]:
     client = await connect(new_client, health, part)
     try:
-        yield client
+        with refusals_named(part):
+            yield client
     finally:
         await hang_up(client)
