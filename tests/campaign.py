@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import click
 from kafka import KafkaAdminClient
-from tests.support.amending import amendments
 
+from tests.support.amending import amendments
 from tests.support.checker import settled_violations
 from tests.support.deployments import NetworkFaults, ReplicatedFaults, replicated, single
 

@@ -11,12 +11,12 @@ from aiohttp import web
 
 from labelsieve.core.errors import StoreUnavailableError, TaskError
 from labelsieve.core.messages import Answer, Outcome
-from labelsieve.kafka.environment import listen_address, open_store
+from labelsieve.kafka.environment import listen_address, max_message_bytes, open_store
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.maintenance import maintain
 from labelsieve.kafka.records import reply_message
 from labelsieve.kafka.retry import waiting_for
-from labelsieve.kafka.topics import MAX_MESSAGE_BYTES, ensure_topics, watch_topics
+from labelsieve.kafka.topics import ensure_topics, watch_topics
 from labelsieve.kafka.writer import Writer
 from labelsieve.loop.store import Store
 from labelsieve.maintenance.jobs import Maintenance
@@ -65,7 +65,7 @@ class StreamedBackend:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "The desk has not reached Kafka yet.")
         topic = self._host.topics.answers
         if await self._writer.send(topic, [reply_message(reply)]):
-            raise TaskError(f"{topic} needs max.message.bytes={MAX_MESSAGE_BYTES} to take this answer")
+            raise TaskError(f"{topic} needs max.message.bytes={max_message_bytes()} to take this answer")
 
     async def _ensure_topics(self) -> None:
         ensured: Future[None] = Future()

@@ -13,7 +13,7 @@ from tests.support.checker import settled_violations
 from tests.support.deployments import replicated
 from tests.support.waiting import until
 
-PAID = ("questions", "reviews", "answers", "changes", "labels")
+PAID = ("questions", "reviews", "answers", "changes", "labels", "ledger")
 UNSAFE = {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"}
 
 

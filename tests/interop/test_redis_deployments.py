@@ -90,6 +90,23 @@ def test_a_trainer_hears_of_a_failover_that_came_between_two_of_its_calls(tmp_pa
             trainer.append([], {}, after=0)
 
 
+def test_an_erasure_reaches_the_replicas_files_or_says_that_it_did_not(tmp_path, program):
+    def holds(node):
+        return any(b"MARKER" in path.read_bytes() for path in node.data_folder.rglob("*") if path.is_file())
+
+    with SentinelGroup(tmp_path, program=program) as group:
+        store, replica = RedisStore(group.url, "task"), group.replica
+        store.take_over()
+        store.put({"sample": b"MARKER"})
+        until(lambda: holds(replica), "the replica")
+        store.put({"sample": b""})
+        assert "it has replicas" in RedisStore(group.primary.url, "task").scrub()
+        assert store.scrub() is None
+        assert not any(map(holds, group.nodes))
+        replica.kill()
+        assert "a replica is away" in store.scrub()
+
+
 def test_scorers_leave_a_demoted_node_when_its_name_moves(kafka_server, tmp_path):
     """As with a managed service's primary endpoint. The old connections stay open."""
     with Redis(tmp_path / "old") as old, Relay(old.address) as name:

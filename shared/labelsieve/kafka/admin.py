@@ -109,13 +109,13 @@ def _replicated(admin: Any, topics: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def warn_if_fragile(admin: Any, topic: str, configs: dict[str, Any]) -> None:
+def warn_if_fragile(admin: Any, topic: str, configs: dict[str, str]) -> None:
     """About a topic that was there already. Moving its replicas is for whoever runs the cluster."""
     if len(admin.describe_cluster()["brokers"]) < SAFE_REPLICAS:
         return
     (found,) = admin.describe_topics([topic])
     replicas = min((len(part["replica_nodes"]) for part in found["partitions"]), default=SAFE_REPLICAS)
-    in_sync, unclean = (configs.get(name, {}).get("value") for name in (_IN_SYNC, _UNCLEAN))
+    in_sync, unclean = configs.get(_IN_SYNC), configs.get(_UNCLEAN)
     if min(replicas, int(in_sync or SAFE_IN_SYNC)) < SAFE_IN_SYNC or unclean == "true":
         log.warning(
             "%s can lose paid work with a broker: it has %d replicas, %s=%s and %s=%s, not %d, %d and false",

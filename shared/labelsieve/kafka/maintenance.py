@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 import msgspec
-from kafka import KafkaProducer
 from kafka.errors import KafkaError
 from msgspec import structs
 
@@ -15,10 +14,10 @@ from labelsieve.core.errors import InputError, StoreError
 from labelsieve.core.messages import Amendment
 from labelsieve.kafka.admin import KafkaUnavailableError, existing_topics
 from labelsieve.kafka.changelog import ANSWERS_READ
-from labelsieve.kafka.environment import kafka_options, open_store
+from labelsieve.kafka.environment import new_producer, open_store, request_seconds
 from labelsieve.kafka.matching import match_topics
 from labelsieve.kafka.retention import expire_topics, remaining_copies
-from labelsieve.kafka.topics import MAX_MESSAGE_BYTES, Topics
+from labelsieve.kafka.topics import Topics
 from labelsieve.loop.erasure import condition_for
 from labelsieve.maintenance.erasing import NOT_SCRUBBED, Erasure, Remaining, receipts
 from labelsieve.maintenance.jobs import Maintenance
@@ -36,7 +35,6 @@ ERASURE_PATIENCE_SECONDS = 1800.0
 MAX_ERASED = 70_000
 """So many events' hashes fit one record."""
 POLL_SECONDS = 0.1
-TIMEOUT_MS = 10_000
 
 
 def latest_amended(store: RedisStore) -> list[str]:
@@ -114,14 +112,11 @@ def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Ite
 
 
 def _write(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> None:
-    limits = {"request_timeout_ms": TIMEOUT_MS, "delivery_timeout_ms": 2 * TIMEOUT_MS}
     try:
-        with closing(
-            KafkaProducer(**kafka_options(), **limits, max_request_size=MAX_MESSAGE_BYTES)
-        ) as producer:
+        with closing(new_producer()) as producer:
             for amendment in amendments:
                 value = msgspec.json.encode(amendment)
-                producer.send(topic, value, partition=0).get(timeout=3 * TIMEOUT_MS / 1000)
+                producer.send(topic, value, partition=0).get(timeout=3 * request_seconds())
                 store.post(AMENDED, b"")
     except (KafkaError, OSError) as error:
         raise KafkaUnavailableError(f"cannot write to {topic}: {type(error).__name__}") from None

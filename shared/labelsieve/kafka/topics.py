@@ -16,11 +16,11 @@ from labelsieve.kafka.admin import (
     create_topics,
     warn_if_fragile,
 )
+from labelsieve.kafka.environment import max_message_bytes
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.retry import waiting_for
 from labelsieve.task import Task
 
-MAX_MESSAGE_BYTES = 4_000_000
 WATCH_EVERY_SECONDS = 5.0
 _SIZE = "max.message.bytes"
 DAY_MS = 86_400_000
@@ -82,7 +82,7 @@ def ensure_backlog(task: Task) -> str:
     with admin_client() as admin:
         if name not in admin.list_topics():
             create_topics(
-                admin, {name: {"num_partitions": 1, "configs": {**EXPIRING, _SIZE: str(MAX_MESSAGE_BYTES)}}}
+                admin, {name: {"num_partitions": 1, "configs": {**EXPIRING, _SIZE: str(max_message_bytes())}}}
             )
     return name
 
@@ -141,7 +141,7 @@ def _ensure(admin: Any, task: Task) -> Topics:
         topics.ledger: (1, COMPACTED),
     }
     missing = {
-        name: {"num_partitions": count, "configs": {**configs, _SIZE: str(MAX_MESSAGE_BYTES)}}
+        name: {"num_partitions": count, "configs": {**configs, _SIZE: str(max_message_bytes())}}
         for name, (count, configs) in wanted.items()
         if name not in partitions
     }
@@ -169,7 +169,7 @@ def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str], task: Task) 
     if not (found := settings_of(admin, topic)):
         log.warning("cannot check that %s keeps paid work: the ACLs do not allow DescribeConfigs", topic)
         return
-    warn_if_fragile(admin, topic, {key: {"value": value} for key, value in found.items()})
+    warn_if_fragile(admin, topic, found)
     if task.input.erase_after and wanted == EXPIRING and found["retention.ms"] == "-1":
         log.warning("%s keeps events past input.erase_after; see `labelsieve erase --expire-topics`", topic)
     loses = {
@@ -178,8 +178,8 @@ def _keep_paid_work(admin: Any, topic: str, wanted: dict[str, str], task: Task) 
         "retention.bytes": found["retention.bytes"] != "-1",
     }
     changes = {key: value for key, value in wanted.items() if loses.get(key)}
-    if int(found[_SIZE]) < MAX_MESSAGE_BYTES:
-        changes[_SIZE] = str(MAX_MESSAGE_BYTES)
+    if int(found[_SIZE]) < max_message_bytes():
+        changes[_SIZE] = str(max_message_bytes())
     if changes:
         needs = ", ".join(f"{key}={value}" for key, value in changes.items())
         if result := alter_settings(admin, topic, changes):

@@ -49,6 +49,10 @@ class _Client(redis.Redis):
         """For a writer that remembers what it wrote. The library would reconnect without a word."""
         self.connection_pool.connection_kwargs["redis_connect_func"].must_stay = True
 
+    def replicas(self) -> list[redis.Redis]:
+        """Only Sentinel knows where to find them. It also lists those that are down."""
+        return []
+
     def execute_command(self, *args: Any, **options: Any) -> Any:
         try:
             return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
@@ -56,6 +60,17 @@ class _Client(redis.Redis):
             # A failover demoted this node. Only a new connection finds where its name points now.
             self.connection_pool.disconnect(inuse_connections=False)
             raise
+
+
+class _SentinelClient(_Client):
+    sentinels: Any
+    name: str
+    options: dict[str, Any]
+
+    def replicas(self) -> list[redis.Redis]:
+        self.sentinels.discover_master(self.name)  # It moves a Sentinel that answers to the front.
+        found = self.sentinels.sentinels[0].sentinel_slaves(self.name)
+        return [redis.Redis(node["ip"], node["port"], **self.options) for node in found]
 
 
 def connect(url: str, password: str | None) -> Any:
@@ -97,7 +112,10 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
         [(str(place.hostname), place.port or SENTINEL_PORT) for place in places],
         sentinel_kwargs=options | own | ({} if own["password"] else {"username": None}),
     )
-    return sentinels.master_for(unquote(name), _Client, **options)
+    client: Any = sentinels.master_for(unquote(name), _SentinelClient, **options)
+    client.sentinels, client.name = sentinels, unquote(name)
+    client.options = options | {"redis_connect_func": None}
+    return client
 
 
 def _ask(connection: Any, *command: str) -> Any:
