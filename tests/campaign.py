@@ -23,6 +23,8 @@ DEPLOYMENTS = {"replicated": (replicated, ReplicatedFaults), "single": (single, 
 FAULTS_FOR_EACH_TASK = 15
 """Then the checker runs and a new task starts, so that its topics stay quick to read."""
 FAULTS_FOR_EACH_CHANGE = 2
+LONG_POLLS = {"LABELSIEVE_KAFKA_OPTIONS": "fetch.max.wait.ms=500"}
+"""On so slow a stream, empty fetches would be most of the work."""
 
 
 class Block(NamedTuple):
@@ -42,7 +44,9 @@ def schedule(names, count, seed):
 
 
 def plan(kind, count, seed, only):
+    """The faults that only a replicated deployment can have come twice as often."""
     names = [name for name in DEPLOYMENTS[kind][1](None, outage=0).all() if name in only or not only]
+    names += [name for name in names if name in vars(ReplicatedFaults) and kind == "replicated"]
     faults = schedule(names, count, f"{kind} {seed}")
     return [
         Block(f"{kind}-{number}", number % 2 == 0, faults[first : first + FAULTS_FOR_EACH_TASK])
@@ -52,7 +56,7 @@ def plan(kind, count, seed, only):
 
 def inflict(block, deployment, folder, outage):
     """Run one task through its faults, and return what it did and the promises that it broke."""
-    with deployment.rig(folder, text=block.text, cascade=True) as rig:
+    with deployment.rig(folder, env=LONG_POLLS, text=block.text, cascade=True) as rig:
         rig.start()
         faults = deployment.faults(rig, outage=outage, seed=str(block)).all()
         changes = amendments(rig, random.Random(str(block)))

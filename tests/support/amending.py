@@ -6,6 +6,7 @@ from unittest import mock
 
 import labelsieve
 from labelsieve.loop.ledger import all_histories
+from tests.support.rig import likeliest
 from tests.support.waiting import until
 
 
@@ -13,10 +14,10 @@ def amendments(rig, rng):
     """By name. `rng` is a `random.Random`."""
 
     def import_labels(task, label=None, trusted=False):
-        points = [[round(rng.gauss(0, 2), 5) for _ in range(4)] for _ in range(20)]
-        labels = [label or "abc"[max(range(3), key=point.__getitem__)] for point in points]
+        events = [rig.new_event(rng) for _ in range(20)]
+        labels = [label or likeliest(event) for event in events]
         labeller = f"agency-{rng.randrange(3)}"
-        task.import_labels([{"x": point} for point in points], labels, labeller=labeller, trusted=trusted)
+        task.import_labels(events, labels, labeller=labeller, trusted=trusted)
 
     def exclude_or_include(task):
         """One at a time, so that the others go on answering."""

@@ -186,6 +186,12 @@ class Rig:
     def topic(self, name):
         return f"{self.task.name}.{name}"
 
+    def new_event(self, rng):
+        """Like those of the stream. `rng` is a `random.Random`."""
+        if self.task.input.text:
+            return {"text": " ".join(rng.choice(VOCABULARY[label]) for label in rng.choices("abc", k=7))}
+        return {"x": [round(rng.gauss(0, 2), 5) for _ in range(4)]}
+
     def start(self, *, wait=True):
         """Start whatever is not running and, unless told otherwise, wait until the whole loop turns."""
         for service in self.services:

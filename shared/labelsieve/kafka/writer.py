@@ -5,7 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Self
 
 from aiokafka.errors import MessageSizeTooLargeError
@@ -69,6 +69,8 @@ class Writer:
     def send_from_thread(self, topic: str, messages: Sequence[Message]) -> None:
         """`send`, for another thread than the event loop's. Closing the writer ends the wait."""
         if messages:
+            if self._closed.done():
+                raise CancelledError
             sending = asyncio.run_coroutine_threadsafe(self.send(topic, messages), self._loop)
             wait([sending, self._closed], return_when=FIRST_COMPLETED)
             sending.cancel()
