@@ -144,7 +144,7 @@ def test_without_any_one_of_them_something_stops_and_says_why(rig, admin, least)
             (rig.llm_labellers[0] if name.endswith("llm-labeller") else rig.learners[0]).stop()
             rig.start(wait=False)
         stopped = until(lambda: [s for s in rig.services if s.exit_code == 1], f"a refusal of {acl}", 60)
-        return stopped[0].log_text().splitlines()[-1]
+        return stopped[0].log_text().rpartition("\nError: ")[2]
 
     rig.start()
     for acl in least:
