@@ -132,7 +132,7 @@ def test_the_least_acls_are_enough(rig, admin, least, redis_server):
     assert read_values(rig.kafka.bootstrap, rig.topic("backlog"))
 
 
-def test_without_any_one_of_them_something_stops_and_says_why(rig, admin, least):
+def test_without_any_one_of_them_something_fails_and_says_why(rig, admin, least):
     def refusal(acl):
         if (acl.resource_pattern.resource_name, acl.operation) == (rig.topic("changes"), ACLOperation.WRITE):
             with pytest.raises(LabelsieveError) as error:
@@ -143,8 +143,15 @@ def test_without_any_one_of_them_something_stops_and_says_why(rig, admin, least)
         if acl.operation == ACLOperation.READ:
             (rig.llm_labellers[0] if name.endswith("llm-labeller") else rig.learners[0]).stop()
             rig.start(wait=False)
-        stopped = until(lambda: [s for s in rig.services if s.exit_code == 1], f"a refusal of {acl}", 60)
-        return stopped[0].log_text().rpartition("\nError: ")[2]
+        return until(complaint, f"a refusal of {acl}", 60)
+
+    def complaint():
+        """A service exits, or finds that a topic has vanished from its sight and may not be created."""
+        for service in rig.services:
+            if service.exit_code == 1:
+                return service.log_text().rpartition("\nError: ")[2]
+            if "refused" in (problems := service.problems()):
+                return problems
 
     rig.start()
     for acl in least:

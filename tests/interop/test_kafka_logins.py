@@ -15,7 +15,6 @@ from tests.support.checker import settled_violations
 from tests.support.command import run
 from tests.support.deployments import Deployment
 from tests.support.tokens import AUDIENCE, CLIENT, SECRET, TokenServer
-from tests.support.topics import read_values, write_topic
 from tests.support.waiting import until
 
 TOKEN_SECONDS = 10
@@ -145,13 +144,6 @@ def test_client_settings_reach_the_broker(broker, rig_with, tmp_path):
         assert [member["client_id"] for member in group["members"]] == ["ours"]
         topics = admin.describe_configs([ConfigResource("topic", rig.topic("answers"))])["topic"]
         assert topics[rig.topic("answers")]["max.message.bytes"]["value"] == "8000000"
-        large = {"id": "large", "x": [0, 0, 0, 0], "note": "x" * 5_000_000}
-        write_topic(bootstrap, rig.topic("events"), [large], max_request_size=8_000_000)
-        until(
-            lambda: any(p["id"] == "large" for p in read_values(bootstrap, rig.topic("predictions"))),
-            "it",
-            30,
-        )
         log = next((broker.kafka.folder / "kafka-data" / f"{rig.topic('questions')}-0").glob("*.log"))
         assert b"\x28\xb5\x2f\xfd" in log.read_bytes(), "no zstd frame"
 

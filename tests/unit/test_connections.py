@@ -63,6 +63,7 @@ def test_a_longer_session_lengthens_the_requests(monkeypatch):
         ("request.timeout.ms=30s", "whole number"),
         ("request.timeout.ms=100", "fetch.max.wait.ms .500. should be less"),
         ("heartbeat.interval.ms=9000", "less than session.timeout.ms"),
+        ("max.message.bytes=1000", "at least 1000000"),
         ("compression.type=zip", "choose from gzip"),
     ],
 )

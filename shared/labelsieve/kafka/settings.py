@@ -8,6 +8,8 @@ from labelsieve.core.errors import TaskError
 REQUEST_TIMEOUT_MS = 10_000
 SESSION_TIMEOUT_MS = 8000
 """How long a dead replica's partitions wait. Kafka's default minimum is 6000."""
+LEAST_MESSAGE_BYTES = 1_000_000
+"""Twice the largest event, and just under Kafka's default."""
 _NUMBERS = (
     "request.timeout.ms",
     "session.timeout.ms",
@@ -51,6 +53,8 @@ def checked_settings(given: Mapping[str, str], source: str) -> dict[str, Any]:
             if not (value.isdecimal() and len(value) <= len(str(_LARGEST)) and 0 < int(value) <= _LARGEST):
                 raise TaskError(f"{source}: {name} should be a whole number from 1 to {_LARGEST:,}")
             settings[name] = int(value)
+    if settings.get("max.message.bytes", LEAST_MESSAGE_BYTES) < LEAST_MESSAGE_BYTES:
+        raise TaskError(f"{source}: max.message.bytes should be at least {LEAST_MESSAGE_BYTES}")
     _check_order(settings, source)
     if (codec := settings.pop("compression.type", "none")) not in _CODECS:
         raise TaskError(f"{source}: compression.type: choose from {', '.join(_CODECS)}")
