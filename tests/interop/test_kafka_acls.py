@@ -152,6 +152,7 @@ def test_without_any_one_of_them_something_fails_and_says_why(rig, admin, least)
                 return service.log_text().rpartition("\nError: ")[2]
             if "refused" in (problems := service.problems()):
                 return problems
+        return None
 
     rig.start()
     for acl in least:

@@ -1,6 +1,7 @@
-"""Redis behind Sentinel or behind a name, Valkey, and Redis Cluster."""
+"""Redis behind Sentinel or behind a name, Valkey, and Redis Cluster. It needs valkey-server on the PATH."""
 
 import re
+import time
 from contextlib import closing
 
 import pytest
@@ -15,13 +16,12 @@ from tests.support.deployments import Deployment, ReplicatedFaults, cut_off
 from tests.support.faults import Faults
 from tests.support.network import Relay
 from tests.support.topics import read_values
-from tests.support.valkey import valkey_server
 from tests.support.waiting import until
 
 
-@pytest.fixture(params=["redis", "valkey"])
+@pytest.fixture(params=["redis-server", "valkey-server"])
 def program(request):
-    return valkey_server() if request.param == "valkey" else "redis-server"
+    return request.param
 
 
 def rig_on(kafka, redis, folder, **options):
@@ -107,6 +107,20 @@ def test_an_erasure_reaches_the_replicas_files_or_says_that_it_did_not(tmp_path,
         assert "a replica is away" in store.scrub()
 
 
+def test_a_large_value_gets_through_a_slow_link_and_a_silent_one_is_noticed(redis_server):
+    with Relay(redis_server.address) as link:
+        store = RedisStore(f"redis://{link.address}/0?socket_timeout=1", "slow")
+        store.take_over()
+        link.bytes_a_second = 3_000_000
+        store.put({"model": (model := bytes(range(256)) * 30_000)})
+        assert RedisStore(redis_server.url, "slow").get("model") == model
+        link.silent = ("replies",)
+        started = time.monotonic()
+        with pytest.raises(StoreUnavailableError, match="Timeout"):
+            store.get("format")
+        assert time.monotonic() - started < 30
+
+
 def test_scorers_leave_a_demoted_node_when_its_name_moves(kafka_server, tmp_path):
     """As with a managed service's primary endpoint. The old connections stay open."""
     with Redis(tmp_path / "old") as old, Relay(old.address) as name:
@@ -127,7 +141,7 @@ def test_scorers_leave_a_demoted_node_when_its_name_moves(kafka_server, tmp_path
 
 
 def test_valkey_is_killed_filled_emptied_and_restored(kafka_server, tmp_path):
-    with Redis(tmp_path, program=valkey_server()) as valkey, rig_on(kafka_server, valkey, tmp_path) as rig:
+    with Redis(tmp_path, program="valkey-server") as valkey, rig_on(kafka_server, valkey, tmp_path) as rig:
         assert re.search("Valkey version=", valkey.log_text())
         rig.start()
         faults = Faults(rig, outage=1)

@@ -1,7 +1,8 @@
 """Connecting to Redis or Valkey, directly or through Sentinel, and what their failures mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,9 @@ from redis.sentinel import MasterNotFoundError, Sentinel
 from labelsieve.core.errors import StoreError, StoreUnavailableError, TaskError
 
 TIMEOUT_SECONDS = 5
+SLOWEST_BYTES_A_SECOND = 100_000
+_BUFFERED_BYTES = 6_000_000
+"""The most that Linux holds for a socket. The wait for a reply begins while this much is still on its way."""
 SENTINEL_PORT = 26379
 _RUN_ID_LENGTH = 40
 _THROUGH_SENTINEL = ("redis+sentinel", "rediss+sentinel")
@@ -42,6 +46,7 @@ class _Greeter:
         if self.must_stay and server != self.server:
             raise redis.ConnectionError("it has restarted or failed over, and may have lost the last writes")
         self.server = server
+        connection.send_packed_command = partial(_send_patiently, connection)
 
 
 class _Client(redis.Redis):
@@ -116,6 +121,18 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
     client.sentinels, client.name = sentinels, unquote(name)
     client.options = options | {"redis_connect_func": None}
     return client
+
+
+def _send_patiently(connection: Any, command: Sequence[Any], check_health: bool = True) -> None:
+    """The time-out is for a whole value, so a large model would never get through a slow link."""
+    views = [memoryview(part) for part in command]
+    pieces = [
+        view[at : at + _BUFFERED_BYTES] for view in views for at in range(0, len(view), _BUFFERED_BYTES)
+    ]
+    if connection._sock and connection.socket_timeout:
+        on_the_way = min(sum(map(len, views)), _BUFFERED_BYTES)
+        connection._sock.settimeout(connection.socket_timeout + on_the_way / SLOWEST_BYTES_A_SECOND)
+    type(connection).send_packed_command(connection, pieces, check_health)
 
 
 def _ask(connection: Any, *command: str) -> Any:
