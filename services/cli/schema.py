@@ -16,6 +16,7 @@ from labelsieve.inputs.schema import Sample, Schema, leaves
 from labelsieve.inputs.survey import infer_file
 from labelsieve.inputs.values import fold, lookup
 from labelsieve.reporting.export import VERDICT_COLUMNS
+from labelsieve.reporting.sentences import counted
 from labelsieve.task import Input
 from labelsieve.task.settings import parse_table
 
@@ -140,7 +141,7 @@ def print_schema(source: Path | str, schema: Schema, sample: Sample, labels: Seq
     by_reason: dict[str, list[str]] = {}
     for path, reason in schema.left_out.items():
         by_reason.setdefault(reason, []).append(path)
-    say(f"{source}: {sample.rows or len(sample.records):,} rows")
+    say(f"{source}: {counted(sample.rows or len(sample.records), 'row')}")
     lines = [(name, _some(paths)) for name, paths in rows if paths]
     lines += [("Left out", f"{_some(paths)}: {reason}") for reason, paths in by_reason.items()]
     for name, text in [*lines, *(("Note", note) for note in schema.notes[:_SHOWN])]:

@@ -97,5 +97,5 @@ class CommitteeModel(Model):
             arrays.get("costs"),
             familiarity,
             settings["unmet"],
-            Student.load(settings["student"], under("student", arrays)) if settings["student"] else None,
+            Student.load(settings["student"], under("student", arrays)) if settings.get("student") else None,
         )

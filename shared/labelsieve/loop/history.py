@@ -52,6 +52,7 @@ class History:
             (a for a in self.answers if not a.undo and (a.labeller, a.id) not in superseded),
             key=lambda answer: answer.answered_at or 0.0,
         )
+        self._said: dict[Role, list[Answer]] = {}
 
     @property
     def first(self) -> Example | Question:
@@ -106,6 +107,11 @@ class History:
 
     def said_by(self, role: Role) -> list[Answer]:
         """Each party's latest standing answer in this role, oldest first."""
+        if role not in self._said:
+            self._said[role] = self._latest_of(role)
+        return self._said[role]
+
+    def _latest_of(self, role: Role) -> list[Answer]:
         latest: dict[str, Answer] = {
             label.labeller: Answer(IMPORTED, label.labeller, label.label, label.id)
             for label in self.imports
@@ -237,7 +243,8 @@ def _set_aside(entries: Sequence[Entry]) -> tuple[list[SetAside], list[Answer | 
     latest = {
         (e.labeller, e.label, e.at): (place, e) for place, e in enumerate(entries) if isinstance(e, SetAside)
     }
-    standing = [(place, aside) for place, aside in latest.values() if not aside.lifted]
+    if not (standing := [(place, aside) for place, aside in latest.values() if not aside.lifted]):
+        return [], []
     return [aside for _, aside in standing], [
         entry
         for place, aside in standing

@@ -1,5 +1,6 @@
 """The embedded store: one SQLite file in a state folder, or memory."""
 
+import json
 import sqlite3
 import time
 import uuid
@@ -83,8 +84,11 @@ class SqliteStore(Store):
         return [decode_entry.decode(entry) for (entry,) in rows]
 
     def about(self, keys: Collection[str]) -> dict[str, list[Entry]]:
-        query = "SELECT entry FROM ledger WHERE key = ? ORDER BY number"
-        return {key: [decode_entry.decode(entry) for (entry,) in self._query(query, key)] for key in keys}
+        query = "SELECT key, entry FROM ledger WHERE key IN (SELECT value FROM json_each(?)) ORDER BY number"
+        found: dict[str, list[Entry]] = {key: [] for key in keys}
+        for key, entry in self._query(query, json.dumps(list(found))):
+            found[key].append(decode_entry.decode(entry))
+        return found
 
     def count(self, span: Span) -> None:
         with self._transaction():

@@ -1,6 +1,7 @@
 """What scorers run: a weighted sum of kernels around the labelled events of the nearest cell."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +41,14 @@ class KernelPredictor(Predictor):
             else fitted
         )
 
+    def _centres(self, cell: Expansion) -> Points:
+        """Gathering a lone cell's points would cost more than scoring a few events, so it is done once."""
+        return self._lone_cell if len(self.cells) == 1 and cell is self.cells[0] else self.points(cell.rows)
+
+    @cached_property
+    def _lone_cell(self) -> Points:
+        return self.points(self.cells[0].rows)
+
     def gaps(self, points: Points) -> Floats:
         """How much further each point is from each cell's centroid than from the nearest, in squares."""
         distances = np.sum(self.centroids**2, axis=1) - 2 * points.dense @ self.centroids.T
@@ -59,7 +68,7 @@ class KernelPredictor(Predictor):
 
     def in_cell(self, cell: Expansion, points: Points) -> Floats:
         logits = np.empty((len(points), cell.coefficients.shape[1]), dtype=np.float32)
-        centres, step = self.points(cell.rows), max(MIN_BLOCK_ROWS, KERNELS_PER_BLOCK // len(cell.rows))
+        centres, step = self._centres(cell), max(MIN_BLOCK_ROWS, KERNELS_PER_BLOCK // len(cell.rows))
         for start in range(0, len(points), step):
             block = slice(start, start + step)
             distances = centres.distances(points.take(block) if len(points) > step else points, np.float32)
