@@ -1,5 +1,6 @@
 """`labelsieve erase`."""
 
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,11 +36,13 @@ def erase(task: Maintenance, where: tuple[str, ...], expire_topics: bool, as_jso
     path, equals, value = "".join(where).partition("=")
     if len(where) > 1 or not equals:
         raise click.UsageError("give one --where, as in --where customer.email=ann@example.org")
+    if sys.stdin.isatty() and (count := task.count_matches(path, value)):
+        click.confirm(f"Erase {counted(count, 'event')} from the ledger, for good?", abort=True, err=True)
     found = task.erase(path, value)
     if not as_json:
         say(_what_went(found), err=False)
     if not found.path_found:
-        say(f"Warning: no stored event has the field {path!r}. Check its spelling.")
+        say(f"Warning: no stored event has a value at {path!r}. Check its spelling, and give the whole path.")
     lasting = [place.where for place in found.remaining if place.may_expire]
     if lasting and (expire_topics or (found.events and not as_json and _agrees(lasting))):
         topics = {place.where: place for place in task.expire_topics()}
@@ -58,7 +61,7 @@ def _print(found: Erasure, as_json: bool) -> None:
 
 def _what_went(found: Erasure) -> str:
     if not found.events:
-        return "No event matches, so nothing was erased."
+        return "No event matches, so nothing was erased. A value must match exactly, with its case."
     labels, questions = counted(found.labels, "label"), counted(found.open_questions, "open question")
     return (
         f"Erased {counted(found.events, 'event')}: {found.in_ledger:,} from the ledger, with {labels} and "

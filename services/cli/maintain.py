@@ -17,7 +17,7 @@ from labelsieve.inputs.replay import task_examples, task_held_out
 from labelsieve.loop.store import Store
 from labelsieve.loop.trainer import Trainer
 from labelsieve.maintenance.amendments import amend_and_refit
-from labelsieve.maintenance.erasing import finish_erasure
+from labelsieve.maintenance.erasing import AgeLimit, finish_erasure
 from labelsieve.maintenance.given import without_labels
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting.publisher import Publisher
@@ -61,6 +61,7 @@ def _amend_folder(task: Task, store: Store, amendments: Sequence[Amendment]) -> 
         trainer.add_examples(examples)
     store.claim("task", msgspec.json.encode(task))
     finish_erasure(trainer, publisher := Publisher(trainer))
+    AgeLimit(trainer, publisher).enforce()
     return amend_and_refit(trainer, publisher, amendments)
 
 

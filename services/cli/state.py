@@ -19,6 +19,7 @@ from labelsieve.loop.labels import all_labels
 from labelsieve.loop.release import Release
 from labelsieve.loop.scores import in_parts, score
 from labelsieve.loop.trainer import Trainer
+from labelsieve.maintenance.erasing import AgeLimit
 from labelsieve.reporting.export import Format, export_file, export_text, format_of
 from labelsieve.reporting.publisher import Publisher
 from labelsieve.reporting.sentences import counted
@@ -127,6 +128,9 @@ def rebuild(
         migrations.take_over(store)
         # Fails if a running trainer added to the ledger meanwhile, whose model is then the newer.
         store.append([], {}, after=trainer.ledger.length)
+        if state is not None:
+            AgeLimit(trainer, publisher).enforce()
+            release = trainer.release()
         version = store.number("model_version") + 1
         if release:
             save_model(store, replace(release, version=version))

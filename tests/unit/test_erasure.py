@@ -1,6 +1,7 @@
 """Erasing events from an embedded task."""
 
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -118,11 +119,41 @@ def test_a_mistake_erases_nothing_and_costs_no_model(tmp_path):
     on = ("--state", tmp_path)
     models = run_json("models", "list", *on)
     assert "Warning" not in run("erase", "--where", "user.name=zqx", *on).output
-    assert "no stored event has the field" in run("erase", "--where", f"usr={MARKER}", *on).output
+    assert "no stored event has a value at" in run("erase", "--where", f"usr={MARKER}", *on).output
     assert "not blank" in run("erase", "--where", "user.name=", *on, code=1).output
     run("erase", "--where", "user.name", *on, code=2)
     run("erase", "--where", "user.name=ann", "--where", "user.name=bo", *on, code=2)
     assert run_json("models", "list", *on) == models
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])
+def test_an_earlier_export_brings_nothing_back(tmp_path, kind):
+    state, export = tmp_path / "state", tmp_path / f"before.{kind}"
+    with Loop(text_task("nb-em"), state) as loop:
+        fill(loop)
+        assert loop.maintenance.count_matches("user.name", "ann") == 12
+        with pytest.raises(InputError, match="one value"):
+            loop.maintenance.erase("user.name", ["ann", "bo"])
+    run("export", export, "--state", state)
+    run("erase", "--where", f"user.name={MARKER}", "--state", state)
+    assert "Left out 13 erased events" in run("import", export, "--state", state).output
+    assert not marked_files(state)
+
+
+@pytest.mark.parametrize("command", [("rebuild",), ("classes", "add", "other")])
+def test_a_command_that_writes_erases_what_is_overdue(tmp_path, command):
+    clock = Clock()
+    clock.now = time.time() - 40 * DAY
+    with Loop(
+        text_task("nb-em", input={"text": "text", "erase_after": "30d"}), tmp_path, clock=clock
+    ) as loop:
+        for name in (MARKER, "ann"):
+            loop.add_examples(records := of_customer(name, 1), list(map(topic_of, records)))
+            clock.now += 14 * DAY
+    assert marked_files(tmp_path)
+    run(*command, "--state", tmp_path)
+    assert not marked_files(tmp_path)
+    assert len(run("export", "--state", tmp_path).stdout.splitlines()) == 12
 
 
 def test_the_classes_outlast_their_last_labels():

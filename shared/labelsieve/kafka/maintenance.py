@@ -1,5 +1,6 @@
 """Maintaining a running task: amendments go on a topic of their own, and the trainer confirms each."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -34,7 +35,9 @@ PATIENCE_SECONDS = 120.0
 ERASURE_PATIENCE_SECONDS = 1800.0
 MAX_ERASED = 70_000
 """So many events' hashes fit one record."""
-POLL_SECONDS = 0.1
+POLL_SECONDS, SILENCE_SECONDS = 0.1, 10.0
+
+log = logging.getLogger(__name__)
 
 
 def latest_amended(store: RedisStore) -> list[str]:
@@ -97,7 +100,7 @@ def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Ite
     for start in range(0, len(amendments), IDS_KEPT // 10):
         _write(topic, store, some := amendments[start : start + IDS_KEPT // 10])
         for amendment in some:
-            started = time.monotonic()
+            started, warned = time.monotonic(), False
             while amendment.id not in latest_amended(store):
                 begun = amendment.erase and amendment.id in receipts(store)
                 patience = ERASURE_PATIENCE_SECONDS if begun else PATIENCE_SECONDS
@@ -105,6 +108,10 @@ def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Ite
                     raise StoreError(
                         f"no learner confirmed this within {patience:g} seconds. "
                         f"What is on {topic} takes effect when one runs"
+                    )
+                if not (warned or begun) and (warned := time.monotonic() - started > SILENCE_SECONDS):
+                    log.warning(
+                        "Waiting for a learner. This is on %s, and takes effect even if you stop", topic
                     )
                 store.post(AMENDED, b"")
                 time.sleep(POLL_SECONDS)

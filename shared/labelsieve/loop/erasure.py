@@ -2,15 +2,16 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import Any
 
 from msgspec import structs
 
-from labelsieve.core.batch import Batch
+from labelsieve.core.batch import Batch, Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Blank, Charge, Condition, Entry, Erased, Event, fingerprint, identity
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.schema import leaves
 from labelsieve.inputs.values import as_category, fold
 from labelsieve.loop.history import CALLS_PREFIX, TRUSTED_PREFIX, WITHDRAWN_PREFIX, History
 from labelsieve.loop.scorer import Shortlist
@@ -22,8 +23,8 @@ WAS_ERASED = "that event was erased"
 
 def condition_for(path: str, value: object) -> Condition:
     text, salt = as_category(value), uuid.uuid4().hex
-    if not path.strip() or text is None:
-        raise InputError("to erase, name a field and a value that is not blank, as in customer=4711")
+    if not path.strip() or text is None or isinstance(value, list | tuple | set | dict):
+        raise InputError("to erase, name a field and one value that is not blank, as in customer=4711")
     return Condition(fold(path), salt, fingerprint(salt, text))
 
 
@@ -51,6 +52,12 @@ class Matcher:
         return True
 
 
+def as_written(event_id: str, record: Record) -> str:
+    """An event's name in an export: the same whatever a file did to the types and the nesting."""
+    cells = {path: (as_category(value) or "").lstrip("'") for path, value in leaves(record) if path != "id"}
+    return fingerprint(event_id, {path: cell for path, cell in cells.items() if cell})
+
+
 def is_erased(event: Event, erased: Container[str]) -> bool:
     return event.key in erased or fingerprint(event.data) in erased
 
@@ -59,9 +66,14 @@ def erased_among(store: Store, events: Sequence[Event]) -> set[str]:
     """Their keys, for those who do not hold the ledger."""
     if not events or not store.get(HAS_ERASED):
         return set()
-    held = store.about({name for event in events for name in (event.key, fingerprint(event.data))})
-    erased = {name for name, entries in held.items() if any(isinstance(e, Erased) for e in entries)}
+    erased = erased_names(store, {name for event in events for name in (event.key, fingerprint(event.data))})
     return {event.key for event in events if is_erased(event, erased)} if erased else set()
+
+
+def erased_names(store: Store, names: Collection[str]) -> set[str]:
+    return {
+        name for name, entries in store.about(names).items() if any(isinstance(e, Erased) for e in entries)
+    }
 
 
 def events_of(batch: Batch) -> list[Event]:

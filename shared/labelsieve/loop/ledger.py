@@ -12,7 +12,7 @@ from labelsieve.loop.accuracy import AuditLog
 from labelsieve.loop.budgets import Budgets
 from labelsieve.loop.call_budgets import CallBudget
 from labelsieve.loop.changes import Changes, counter_of
-from labelsieve.loop.erasure import is_erased, remains_of
+from labelsieve.loop.erasure import as_written, is_erased, remains_of
 from labelsieve.loop.history import TRUSTED_PREFIX, History
 from labelsieve.loop.store import Store
 from labelsieve.loop.task_classes import Orphans, known_classes, note_additions
@@ -143,6 +143,10 @@ class Ledger:
 
     def erase(self, keys: Collection[str], change: Change) -> None:
         """Record in one step that these events no longer count. Their entries are still to be blanked."""
+        firsts = (entry for history in self.histories(keys).values() for entry in history.entries[:1])
+        events = [entry.event for entry in firsts if isinstance(entry, Example | Question)]
+        # Or an earlier export would bring them back.
+        keys = dict.fromkeys([*keys, *(as_written(event.id, event.data) for event in events)])
         histories = [history for history in self.histories(keys).values() if not history.erased]
         counters = self._counters.copy()
         for history in histories:

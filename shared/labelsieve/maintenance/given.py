@@ -15,8 +15,8 @@ from labelsieve.inputs.fields import Fields, as_paths
 from labelsieve.inputs.files import read_file
 from labelsieve.inputs.files.rows import LabelReader
 from labelsieve.inputs.replay import COLUMNS_SHOWN, MANY_CLASSES
-from labelsieve.inputs.schema import leaves
-from labelsieve.inputs.values import as_category, as_text, plain_record
+from labelsieve.inputs.values import as_text, plain_record
+from labelsieve.loop.erasure import as_written
 from labelsieve.reporting.export import VERDICT_COLUMNS
 from labelsieve.task import Input
 
@@ -87,15 +87,9 @@ def given_in_file(
 def as_held(rows: Sequence[Given], held: Iterable[Event]) -> list[Given]:
     """An export's rows, with the `held` events that they were written from."""
     ids = {row.id for row in rows}
-    events = {_as_written(event.id, event.data): event for event in held if event.id in ids}
-    found = (events.get(_as_written(row.id, row.event.data), row.event) for row in rows)
+    events = {as_written(event.id, event.data): event for event in held if event.id in ids}
+    found = (events.get(as_written(row.id, row.event.data), row.event) for row in rows)
     return [replace(row, event=event, key=event.key) for row, event in zip(rows, found, strict=True)]
-
-
-def _as_written(event_id: str, record: Record) -> str:
-    """The same whatever a file did to the types and the nesting."""
-    cells = {path: (as_category(value) or "").lstrip("'") for path, value in leaves(record) if path != "id"}
-    return fingerprint(event_id, {path: cell for path, cell in cells.items() if cell})
 
 
 def _remove_verdict(record: Record, fields: Fields) -> None:

@@ -14,7 +14,7 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import MAX_NAME, Action, Amendment, Change, Example
 from labelsieve.inputs.fields import Fields
 from labelsieve.loop.changes import Changes
-from labelsieve.loop.erasure import condition_for, erased_among
+from labelsieve.loop.erasure import Matcher, as_written, condition_for, erased_among, erased_names
 from labelsieve.loop.history import History
 from labelsieve.loop.ledger import all_histories, read_histories
 from labelsieve.loop.store import PAGE, Store
@@ -173,6 +173,11 @@ class Maintenance:
         """Erase, for good, every event that has this value at this path, and all that was learned from it."""
         return self._erase(Amendment(uuid.uuid4().hex, erase=condition_for(path, value)))
 
+    def count_matches(self, path: str, value: object) -> int:
+        """How many of the ledger's events `erase` would take."""
+        matcher = Matcher(condition_for(path, value), Fields(self.task.input))
+        return sum(matcher.take(history.event) for page in all_histories(self._store) for history in page)
+
     def expire_topics(self) -> list[Remaining]:
         """Let the topics that keep events for ever drop them. An embedded task has none."""
         return []
@@ -185,6 +190,8 @@ class Maintenance:
     def _import(self, given: Sequence[Given], trusted: bool, progress: Progress | None) -> Imported:
         pages = (given[start : start + PAGE] for start in range(0, len(given), PAGE))
         erased = {key for page in pages for key in erased_among(self._store, [row.event for row in page])}
+        written = {as_written(row.id, row.event.data): row.key for row in given if row.exported}
+        erased |= {written[name] for name in erased_names(self._store, written)}
         rows = [row for row in given if row.key not in erased]
         classes, labels = self._classes(), {}
         said = Counter(vote.label for row in rows for vote in row.votes)
