@@ -153,10 +153,17 @@ def _undo(state: State, name: str, earlier: Sent | None) -> list[Answer]:
 
 
 def _label(annotation: Annotation) -> str | None:
-    """A class that was typed comes before one that was ticked. With neither, the answer is an abstention."""
+    """Typed text may be a mere remark, so a ticked class comes first. With neither, it is an abstention."""
     values = {result.from_name: result.value for result in annotation.result or ()}
-    for control, key in (("new_class", "text"), ("label", "choices")):
-        match values.get(control, {}).get(key):
-            case [str(label), *_] if label.strip():
-                return label
+    ticked, typed = (
+        _first(values.get(control, {}).get(key))
+        for control, key in (("label", "choices"), ("new_class", "text"))
+    )
+    return (typed or ticked) if ticked in (None, NO_CLASS) else ticked
+
+
+def _first(given: object) -> str | None:
+    match given:
+        case [str(label), *_] if label.strip():
+            return label
     return None

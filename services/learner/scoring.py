@@ -168,11 +168,15 @@ class ScorerAgent:
         return decoded, scores, predictions, deferred
 
     def _score(self, decoded: Decoded) -> Scores:
-        """A row goes to the trainer as its first version, and not at all once it has its outcome."""
+        """A row goes to the trainer as its first version, unless it has its outcome or is erased."""
         events, versions = decoded.events, decoded.versions
         firsts = [versions[row].first if row in versions else data for row, data in enumerate(events.records)]
         events = replace(events, records=firsts)
-        rows = [row for row in range(len(events)) if row not in versions or not versions[row].outcome]
+        rows = [
+            row
+            for row in range(len(events))
+            if row not in versions or not (versions[row].outcome or versions[row].erased)
+        ]
         if len(rows) == len(events):
             return self._scorer.score(events)
         release, top_classes = self._scorer.release, self._host.task.routing.top_classes

@@ -52,5 +52,6 @@ def new_outcomes(decoded: Decoded, topic_id: str) -> list[Outcome]:
         if found.outcome and found.outcome_is_new:
             record, row = decoded.origins[index]
             name = fingerprint(topic_id, record.partition, record.offset, row)
-            outcomes.append(Outcome(found.outcome, Event(decoded.events.ids[index], found.first), id=name))
+            for data in (*found.earlier, found.first):
+                outcomes.append(Outcome(found.outcome, Event(decoded.events.ids[index], data), id=name))
     return outcomes

@@ -57,3 +57,11 @@ def test_an_edit_is_the_editors_word_and_counts_only_if_they_may_answer():
 def test_a_faulty_table_names_its_key(table, message):
     with pytest.raises(TaskError, match=message):
         Task.from_dict({"name": "t", "label_studio": table})
+
+
+@pytest.mark.parametrize(("ticked", "label"), [("a", "a"), ("(None of these)", "typed")])
+def test_typed_text_is_a_class_only_if_none_is_ticked(ticked, label):
+    annotation = said(1, 1, ticked)
+    annotation.result.append(Result("new_class", {"text": ["typed"]}))
+    (answer,), _, _ = news(StudioTask(1, None, True, [annotation]), State(QUESTION.id), USERS, None)
+    assert answer.label == label

@@ -8,7 +8,7 @@ import msgspec
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
-from labelsieve.core.messages import Entry, Erased, Event, Example, Question
+from labelsieve.core.messages import Entry, Erased, Event, Example, Question, fingerprint
 from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.shown import ShownFields
 from labelsieve.inputs.values import as_text, lookup
@@ -26,6 +26,14 @@ class Recognised(NamedTuple):
     """The version with these features that the ledger has, or else the first one seen."""
     outcome: str | None
     outcome_is_new: bool
+    earlier: tuple[Record, ...] = ()
+    """The row's versions with other features, which are still to get this outcome."""
+    erased: bool = False
+
+
+def version_name(shown: ShownFields, row_id: str, row: Record) -> str:
+    """The same for all versions of a row that have the same features."""
+    return fingerprint("version", row_id, shown.of(row))
 
 
 class _Known(NamedTuple):
@@ -69,6 +77,8 @@ class RowVersions:
             recent = None
         row = self._fields.kept(dict(version))
         self._complete(row, version.unavailable, recent or next(iter(in_ledger), None))
+        if self._erased and version_name(self._shown, row_id, row) in self._erased:
+            return Recognised(row, row, None, outcome_is_new=False, erased=True)
         packed = msgspec.json.encode(row)
         known = self._with_same_features(packed, [*in_ledger, *filter(None, [recent])]) or _Known(
             packed, None
@@ -79,7 +89,10 @@ class RowVersions:
         self._remember(row_id, _Known(known.packed, outcome or known.outcome))
         first = row if known.packed == packed else msgspec.json.decode(known.packed)
         is_new = outcome not in (None, known.outcome) and not self._is_erased(row_id, known)
-        return Recognised(row, first, outcome, is_new)
+        # The ledger may not have the last version's outcome yet.
+        others = {k.packed: k for k in (*in_ledger, *([recent] if recent and recent.outcome else ()))}
+        stale = [k for k in others.values() if is_new and k.packed != known.packed and k.outcome != outcome]
+        return Recognised(row, first, outcome, is_new, tuple(msgspec.json.decode(k.packed) for k in stale))
 
     def _is_erased(self, row_id: str, known: _Known) -> bool:
         return bool(self._erased) and Event(row_id, msgspec.json.decode(known.packed)).key in self._erased

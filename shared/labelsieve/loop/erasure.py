@@ -12,7 +12,9 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Blank, Charge, Condition, Entry, Erased, Event, fingerprint, identity
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.schema import leaves
+from labelsieve.inputs.shown import ShownFields
 from labelsieve.inputs.values import as_category, fold
+from labelsieve.inputs.versions import version_name
 from labelsieve.loop.history import CALLS_PREFIX, TRUSTED_PREFIX, WITHDRAWN_PREFIX, History
 from labelsieve.loop.scorer import Shortlist
 from labelsieve.loop.store import Store
@@ -34,9 +36,9 @@ class Matcher:
     def __init__(self, condition: Condition, fields: Fields) -> None:
         self.keys: set[str] = set()
         self.contents: set[str] = set()
-        """For an event with no id of its own, which gets another key when it is sent again."""
+        """For when an event comes again under another key: as an update of its row, or with no id."""
         self.path_found = False
-        self._condition, self._fields = condition, fields
+        self._condition, self._fields, self._shown = condition, fields, ShownFields(fields.spec)
 
     def take(self, event: Event, *, raw: bool = False) -> bool:
         """A `raw` event still has the fields that `input.drop` names."""
@@ -49,6 +51,8 @@ class Matcher:
         self.keys.add(kept.key)
         if fields.id_of(kept.data) is None:
             self.contents.add(fingerprint(kept.data))
+        else:
+            self.contents.add(version_name(self._shown, kept.id, kept.data))
         return True
 
 

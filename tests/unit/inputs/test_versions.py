@@ -11,6 +11,7 @@ from labelsieve.inputs import versions
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.versions import RowVersions
 from labelsieve.kafka.events import EventDecoder
+from labelsieve.loop.erasure import Matcher, condition_for
 from labelsieve.task import Input
 
 LEFT_OUT = "__debezium_unavailable_value"
@@ -62,6 +63,24 @@ def test_no_update_and_no_replay_brings_back_an_erased_row():
     known.follow([Example("x", event, "a", "outcome", 0), Erased(event.key)])
     decoded = decode(UPDATE, closed, known=known)
     assert (len(decoded.rejections), decoded.versions[0].outcome_is_new) == (1, False)
+
+
+def test_closing_an_erased_row_does_not_bring_it_back():
+    matcher, known = Matcher(condition_for("id", 1), Fields(SPEC)), RowVersions(SPEC)
+    assert matcher.take(Event("1", ROW))
+    known.follow(map(Erased, matcher.keys | matcher.contents))
+    closed, edited = decode(ROW | {"team": "a"}, ROW | {"body": "New"}, known=known).versions.values()
+    assert (closed.erased, closed.outcome_is_new, edited.erased) == (True, False, False)
+
+
+def test_an_outcome_goes_to_every_version_of_its_row():
+    known, wrong = RowVersions(SPEC), ROW | {"body": "Edited", "team": "a"}
+    known.follow([Example("x", Event("1", ROW), "b", "import", 0)])
+    right = ROW | {"body": "Edited again", "team": "b"}
+    assert [found.earlier for found in decode(wrong, right, known=known).versions.values()] == [
+        (ROW,),
+        (ROW, wrong),
+    ]
 
 
 def test_plain_records_are_versions_only_if_the_task_says_so():
