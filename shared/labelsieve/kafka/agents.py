@@ -96,3 +96,7 @@ def _add_agent(
         except Exception as error:
             if not ended.done():
                 ended.set_exception(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+        finally:
+            # A cancellation that escapes from a library would leave the service running without this agent.
+            if not ended.done():
+                ended.set_exception(RuntimeError(f"the agent {name} was cancelled"))

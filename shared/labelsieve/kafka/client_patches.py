@@ -1,5 +1,6 @@
 """Kafka's clients, with the changes for which they have no option."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -80,6 +81,14 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 class _Fetcher(Fetcher):  # type: ignore[misc]
     # A header name that is not UTF-8 would raise an error at every fetch, with no way past it.
     _proc_fetch_request = _using(Fetcher._proc_fetch_request, MemoryRecords=_Batches)
+
+    async def close(self) -> None:
+        # A fetch that is cancelled as it waits to retry would pass for the caller's own cancellation.
+        for task in (tasks := [self._fetch_task, *self._pending_tasks]):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._pending_tasks.clear()
+        await Fetcher.close(self)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]

@@ -1,0 +1,46 @@
+"""A cut connection must not end a part of a service unnoticed."""
+
+import asyncio
+import uuid
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+from aiokafka.errors import KafkaConnectionError
+
+from labelsieve.kafka.admin import admin_client, create_topics
+from labelsieve.kafka.agents import run_agents
+from labelsieve.kafka.reader import new_consumer
+from labelsieve.kafka.retry import hang_up
+
+
+def test_a_consumer_closes_while_a_failed_fetch_waits_to_retry(kafka_server, monkeypatch):
+    async def close_after_a_failure():
+        async def fail(*_, **__):
+            failed.set()
+            raise KafkaConnectionError
+
+        failed = asyncio.Event()
+        await (consumer := new_consumer(topic, retry_backoff_ms=5000, fetch_max_wait_ms=10)).start()
+        await consumer.position(*consumer.assignment())
+        consumer._client.send = fail
+        await failed.wait()
+        await hang_up(consumer)
+        return consumer._client._sync_task
+
+    monkeypatch.setenv("LABELSIEVE_KAFKA", kafka_server.bootstrap)
+    with admin_client() as admin:
+        create_topics(admin, {(topic := uuid.uuid4().hex): {"num_partitions": 1}})
+    assert asyncio.run(close_after_a_failure()) is None
+
+
+def test_a_service_exits_when_an_agent_is_cancelled(caplog):
+    @asynccontextmanager
+    async def cancelled():
+        await asyncio.sleep(0.1)
+        raise asyncio.CancelledError
+        yield
+
+    with pytest.raises(SystemExit):
+        run_agents(SimpleNamespace(task=SimpleNamespace(name="task"), service="learner"), train=cancelled)
+    assert "the agent train was cancelled" in caplog.text
