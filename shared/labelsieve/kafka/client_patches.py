@@ -7,8 +7,9 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.consumer.fetcher import Fetcher
+import msgspec
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.consumer.fetcher import Fetcher, PartitionRecords
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
@@ -62,6 +63,26 @@ class _LenientText(bytearray):
         return super().decode(encoding, errors)
 
 
+class _Record(msgspec.Struct, gc=False):
+    """The fields of a ConsumerRecord that are read here, at a fraction of its cost."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int | None
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+class _Records(PartitionRecords):  # type: ignore[misc]
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+    def _consumer_record(self, tp: TopicPartition, raw: Any) -> _Record:
+        return _Record(tp.topic, tp.partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
+
+
 def _using(method: Any, **names: Any) -> Any:
     """A copy of the method that sees these in place of its module's names. Other clients are untouched."""
     assert set(names) <= set(method.__code__.co_names)
@@ -80,7 +101,9 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 
 class _Fetcher(Fetcher):  # type: ignore[misc]
     # A header name that is not UTF-8 would raise an error at every fetch, with no way past it.
-    _proc_fetch_request = _using(Fetcher._proc_fetch_request, MemoryRecords=_Batches)
+    _proc_fetch_request = _using(
+        Fetcher._proc_fetch_request, MemoryRecords=_Batches, PartitionRecords=_Records
+    )
 
     async def close(self) -> None:
         # A fetch that is cancelled as it waits to retry would pass for the caller's own cancellation.

@@ -72,11 +72,12 @@ async def until_done(attempt: Callable[[], Awaitable[Result]], health: Health, p
     """Repeat an attempt for as long as Kafka is away."""
 
     @waiting_for((KafkaError, OSError), health, part, lambda error: f"Kafka ({type(error).__name__})")
-    async def repeated() -> Result:
+    async def repeated(attempt: Callable[[], Awaitable[Result]]) -> Result:
         with refusals_named(part):
             return await attempt()
 
-    return await repeated()
+    # As an argument, since a retried function and its closure live until the next garbage collection.
+    return await repeated(attempt)
 
 
 async def hang_up(client: Any) -> None:
