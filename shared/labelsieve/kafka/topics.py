@@ -107,6 +107,7 @@ def watch_topics(task: Task, topics: Topics, health: Health) -> None:
                     continue  # Readers and writers report that.
                 except TaskError as error:
                     health.waiting("topics", str(error))
+                    checked = []  # An ACL may bring back the very same topics.
                 else:
                     health.done("topics")
                     if None not in found:
