@@ -142,6 +142,8 @@ def test_without_any_one_of_them_something_fails_and_says_why(rig, admin, least)
         name = acl.resource_pattern.resource_name
         if acl.operation == ACLOperation.READ:
             (rig.llm_labellers[0] if name.endswith("llm-labeller") else rig.learners[0]).stop()
+            if name == rig.topic("changes"):
+                write_topic(rig.kafka.bootstrap, name, [b"something to read"])
             rig.start(wait=False)
         return until(complaint, f"a refusal of {acl}", 60)
 
