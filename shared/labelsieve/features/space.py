@@ -21,6 +21,8 @@ class Points:
     table: Floats
     """Each point's squared length, a 1, and its dense part: so one product gives squared distances."""
     rare: sparse.csr_matrix | None = None
+    by_term: sparse.csr_matrix | None = None
+    """The transpose of `rare`, with which a product reads only the terms that the other points have."""
 
     @classmethod
     def of(cls, dense: Floats, rare: sparse.csr_matrix | None = None) -> Self:
@@ -42,6 +44,9 @@ class Points:
     def take(self, rows: Ints | slice) -> "Points":
         return Points(self.table[rows], None if self.rare is None else self.rare[rows])
 
+    def indexed(self) -> "Points":
+        return self if self.rare is None else Points(self.table, self.rare, self.rare.T.tocsr())
+
     def extended(self, more: "Points") -> "Points":
         if not len(more):
             return self
@@ -53,7 +58,9 @@ class Points:
         others = np.multiply(few.table, -2, dtype=dtype)
         others[:, 0], others[:, 1] = 1, few.table[:, 0]
         distances: Floats = self.table.astype(dtype, copy=False) @ others.T
-        if self.rare is not None and few.rare is not None:
+        if self.by_term is not None and few.rare is not None:
+            distances -= 2 * (few.rare @ self.by_term).toarray().T
+        elif self.rare is not None and few.rare is not None:
             distances -= 2 * (self.rare @ few.rare.T).toarray()
         return distances
 

@@ -133,7 +133,7 @@ class GaussianProcess(Classifier):
             # Among very many near-copies, some are not held.
             if own.sum() < np.count_nonzero(self._homes == number):
                 rest = np.setdiff1d(np.flatnonzero(self._homes == number), cell.rows)
-                logits = self.predictor.in_cell(expansions[number], self.predictor.points(rest))
+                logits = expansions[number].logits(*map(self.predictor.points, (cell.rows, rest)))
                 self._means[rest] = logits / LOGITS_PER_UNIT
         self.predictor = replace(self.predictor, cells=tuple(expansions.values()))
         # Where the other rows say little, the mean counts for less.

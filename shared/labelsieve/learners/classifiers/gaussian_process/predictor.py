@@ -1,7 +1,6 @@
 """What scorers run: a weighted sum of kernels around the labelled events of the nearest cell."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,8 @@ from labelsieve.learners.classifiers.base import Predictor, nested, under
 KERNELS_PER_BLOCK = 1 << 16
 """Few enough to stay in the processor's cache."""
 MIN_BLOCK_ROWS = 256
+KEPT_CELLS = 16
+"""For texts, each takes about 5 MB."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,16 @@ class Expansion:
     """Of the labelled events, in order."""
     coefficients: Floats
     """A row for each of those, and a last one for the offsets."""
+
+    def logits(self, centres: Points, points: Points) -> Floats:
+        logits = np.empty((len(points), self.coefficients.shape[1]), dtype=np.float32)
+        step = max(MIN_BLOCK_ROWS, KERNELS_PER_BLOCK // len(self.rows))
+        for start in range(0, len(points), step):
+            block = slice(start, start + step)
+            distances = centres.distances(points.take(block) if len(points) > step else points, np.float32)
+            np.matmul(kernel(distances).T, self.coefficients[:-1], out=logits[block])
+        logits += self.coefficients[-1]
+        return logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +42,7 @@ class KernelPredictor(Predictor):
     """The labelled events: those of the last fit, and apart from them the few that came since."""
     centroids: Floats
     cells: tuple[Expansion, ...]
+    _gathered: dict[int, Points] = field(default_factory=dict, init=False)
 
     def points(self, rows: Ints) -> Points:
         split = int(np.searchsorted(rows, len(self.fitted)))
@@ -41,13 +53,13 @@ class KernelPredictor(Predictor):
             else fitted
         )
 
-    def _centres(self, cell: Expansion) -> Points:
-        """Gathering a lone cell's points would cost more than scoring a few events, so it is done once."""
-        return self._lone_cell if len(self.cells) == 1 and cell is self.cells[0] else self.points(cell.rows)
-
-    @cached_property
-    def _lone_cell(self) -> Points:
-        return self.points(self.cells[0].rows)
+    def _centres(self, number: int) -> Points:
+        """Gathering a cell's points costs more than scoring a few events, so those of some cells are kept."""
+        if (centres := self._gathered.get(number)) is None:
+            centres = self.points(self.cells[number].rows).indexed()
+            if len(self._gathered) < KEPT_CELLS:
+                self._gathered[number] = centres
+        return centres
 
     def gaps(self, points: Points) -> Floats:
         """How much further each point is from each cell's centroid than from the nearest, in squares."""
@@ -58,22 +70,12 @@ class KernelPredictor(Predictor):
     def logits(self, events: Batch) -> Floats:
         points = self.space.place(events)
         if len(self.cells) == 1:
-            return self.in_cell(self.cells[0], points)
+            return self.cells[0].logits(self._centres(0), points)
         homes = self.gaps(points).argmin(axis=1)
         logits = np.empty((len(points), self.cells[0].coefficients.shape[1]), dtype=np.float32)
         for home in np.unique(homes):
             rows = np.flatnonzero(homes == home)
-            logits[rows] = self.in_cell(self.cells[home], points.take(rows))
-        return logits
-
-    def in_cell(self, cell: Expansion, points: Points) -> Floats:
-        logits = np.empty((len(points), cell.coefficients.shape[1]), dtype=np.float32)
-        centres, step = self._centres(cell), max(MIN_BLOCK_ROWS, KERNELS_PER_BLOCK // len(cell.rows))
-        for start in range(0, len(points), step):
-            block = slice(start, start + step)
-            distances = centres.distances(points.take(block) if len(points) > step else points, np.float32)
-            np.matmul(kernel(distances).T, cell.coefficients[:-1], out=logits[block])
-        logits += cell.coefficients[-1]
+            logits[rows] = self.cells[home].logits(self._centres(home), points.take(rows))
         return logits
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
