@@ -133,7 +133,10 @@ class Client:
                 "from Account & Settings, and not a legacy one"
             )
         if status != HTTPStatus.OK:
-            raise UnavailableError(f"Label Studio: label_studio.url gave status {status} for /api/{path}")
+            hint = "; give the server's address, and not a page's" * (status == HTTPStatus.NOT_FOUND)
+            raise UnavailableError(
+                f"Label Studio: label_studio.url gave status {status} for /api/{path}{hint}"
+            )
         self._access = _decode(body, _Access, path).access
         return self._access
 
