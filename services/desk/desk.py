@@ -183,7 +183,7 @@ class Desk:
             admit_outcome(outcome, self._fields, classes, events_seen=0)
             if await self.backend.read(partial(erased_among, events=[outcome.event])):
                 raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
-        await self._save(structs.replace(outcome, by=who.name))
+        await self._save(structs.replace(outcome, by=outcome.by and who.name))
 
     def _handle(self, question: Question) -> str:
         """What callers know a question by, since its own id names its purpose."""

@@ -84,7 +84,7 @@ class LabelPages:
         if answer and (who.role != "expert" or _decides(who, history)):
             await desk.answer(who, AnswerRequest(desk.handle_of(answer.question), label))
         elif history.labellers() or history.examples:
-            await desk.add_outcome(who, Outcome(label, history.event, id=uuid.uuid4().hex))
+            await desk.add_outcome(who, Outcome(label, history.event, id=uuid.uuid4().hex, by=who.name))
         else:
             raise RefusedError(HTTPStatus.NOT_FOUND, "This task has no such label.")
         query = [pair for pair in parse_qsl(await form_field(request, "query")) if pair[0] in _FILTERS]

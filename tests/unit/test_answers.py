@@ -300,11 +300,12 @@ def test_an_outcome_past_the_limits_of_an_event_is_refused(data, message):
         make_loop().add_outcome(Event("e", data), "a")
 
 
-def test_an_outcome_closes_its_events_question_and_a_late_answer_is_kept():
+def test_an_outcome_frees_its_events_question_and_a_late_answer_is_kept():
     with make_loop() as loop:
         loop.classify(blobs(5))
         first, *others = loop.ask(final=True)
         loop.add_outcome(first.event, truth(first.event.data))
-        assert loop.unanswered() == others
+        assert loop.unanswered() == [first, *others]
+        assert loop.status().report.budgets["labeller"].open == len(others)
         loop.answer(first, truth(first.event.data))
         assert loop.status().totals.labeller_answers == 1

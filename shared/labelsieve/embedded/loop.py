@@ -168,7 +168,7 @@ class Loop:
             question
             for page in all_histories(self.store)
             for history in page
-            for question in history.unanswered()
+            for question in history.unanswered(despite_outcome=True)
         ]
 
     def answer(self, question: Question, label: str | int | None, *, labeller: str | None = None) -> None:

@@ -124,12 +124,12 @@ class History:
                     latest[answer.labeller] = answer
         return list(latest.values())
 
-    def unanswered(self) -> list[Question]:
+    def unanswered(self, *, despite_outcome: bool = False) -> list[Question]:
         """Those for people. An expert answers about an event once, however many questions there are."""
         answered = {answer.question for answer in self.standing}
         settled = bool(self.said_by("expert"))
         # An outcome leaves nothing to ask, but only the expert's answer completes an audit.
-        if any(example.source == "outcome" for example in self.examples):
+        if not despite_outcome and any(example.source == "outcome" for example in self.examples):
             answered |= {question.id for question in self.questions.values() if question.purpose != "audit"}
         return [
             question
