@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import chain
 
@@ -10,14 +10,14 @@ import aiohttp
 from aiokafka import ConsumerRecord
 
 from labelsieve.core.errors import InputError, TaskError
-from labelsieve.core.messages import Answer, Role, read_reply
+from labelsieve.core.messages import Answer, Role
 from labelsieve.kafka.agents import run_agents
 from labelsieve.kafka.environment import setting
 from labelsieve.kafka.host import Host, start_host
 from labelsieve.kafka.reader import Reader, Records
 from labelsieve.kafka.records import read_question, rejection_message, reply_message, seconds_of
 from labelsieve.kafka.retry import waiting_for
-from labelsieve.kafka.scan import scanner
+from labelsieve.kafka.scan import answers_since
 from labelsieve.kafka.writer import Writer
 from labelsieve.task import LabelStudio, Task
 from labelsieve.task.settings import seconds
@@ -83,14 +83,9 @@ class RoleAgent:
     async def _answered_since(self, time: float) -> set[str]:
         """The questions that were answered, at the desk for one, before this service came to them."""
         answered: set[str] = set()
-        async with scanner(self._host.topics.answers, self._host.health) as answers:
-            _, end = (await answers.bounds())[0]
-            start = await answers.offset_at(0, time)
-            async for page in answers.pages(0, end if start is None else start, end):
-                for record in page:
-                    with suppress(InputError):
-                        if isinstance(reply := read_reply(record.value or b""), Answer) and not reply.skip:
-                            (answered.discard if reply.undo else answered.add)(reply.question)
+        async for answer in answers_since(self._host.topics.answers, time, self._host.health):
+            if not answer.skip:
+                (answered.discard if answer.undo else answered.add)(answer.question)
         return answered
 
 

@@ -3,19 +3,19 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import chain
 
 from aiokafka import ConsumerRecord
 
 from labelsieve.core.errors import InputError, TaskError
-from labelsieve.core.messages import Answer, Question, Usage, read_reply
+from labelsieve.core.messages import Answer, Question, Usage
 from labelsieve.kafka.agents import run_agents
 from labelsieve.kafka.environment import open_store
 from labelsieve.kafka.host import Host, start_host
 from labelsieve.kafka.reader import Reader, Records
 from labelsieve.kafka.records import read_question, rejection_message, reply_message, seconds_of
-from labelsieve.kafka.scan import scanner
+from labelsieve.kafka.scan import answers_since
 from labelsieve.kafka.writer import Writer
 from labelsieve.labellers.panel import Panel
 from labelsieve.task import Task
@@ -91,16 +91,8 @@ class LabellerAgent:
             self._host.health.done(call.to)
 
     async def _replied_since(self, time: float) -> set[str]:
-        replied = set()
-        async with scanner(self._host.topics.answers, self._host.health) as answers:
-            _, end = (await answers.bounds())[0]
-            start = await answers.offset_at(0, time)
-            async for page in answers.pages(0, end if start is None else start, end):
-                for record in page:
-                    with suppress(InputError):
-                        if isinstance(reply := read_reply(record.value or b""), Answer) and reply.usage:
-                            replied.add(reply.question)
-        return replied
+        answers = answers_since(self._host.topics.answers, time, self._host.health)
+        return {answer.question async for answer in answers if answer.usage}
 
 
 def serve(task: Task) -> None:
