@@ -143,11 +143,12 @@ class Ledger:
 
     def erase(self, keys: Collection[str], change: Change) -> None:
         """Record in one step that these events no longer count. Their entries are still to be blanked."""
-        firsts = (entry for history in self.histories(keys).values() for entry in history.entries[:1])
+        found = self.histories(keys)
+        firsts = (entry for history in found.values() for entry in history.entries[:1])
         events = [entry.event for entry in firsts if isinstance(entry, Example | Question)]
         # Or an earlier export would bring them back.
-        keys = dict.fromkeys([*keys, *(as_written(event.id, event.data) for event in events)])
-        histories = [history for history in self.histories(keys).values() if not history.erased]
+        found |= self.histories(dict.fromkeys(as_written(event.id, event.data) for event in events))
+        histories = [history for history in found.values() if not history.erased]
         counters = self._counters.copy()
         for history in histories:
             counters.subtract(history.tally())
@@ -157,7 +158,7 @@ class Ledger:
             change, into=tuple(name for name in self.classes.names if not left.find(name))
         )
         self.record(list(map(remains_of, histories)), change=change)
-        self.erased.update(keys)
+        self.erased.update(found)
         for history in histories:
             self.budgets.close(history)
             for budget in self.calls.values():
