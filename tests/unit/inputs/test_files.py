@@ -1,11 +1,11 @@
+"""File formats, encodings and limits."""
+
 import datetime
 import decimal
 import gzip
 import json
 import zipfile
-from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,67 +13,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelsieve.core.batch import Batch
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Vote
 from labelsieve.inputs.fields import MAX_FEATURES, MAX_RECORD_BYTES, Fields
-from labelsieve.inputs.files import load_file, read_file
-from labelsieve.inputs.labelled import Labelled
+from labelsieve.inputs.files import read_file
 from labelsieve.task import Input
+from tests.support.files import CLEAN, EXPECTED, PADDING, ROWS, SEVERAL_CHUNKS, checked, features, json_lines
 
-CLEAN = 'id,size,plan,text,label\n007,1.5,gold,"Hi, there",Cat\n008,-2,free,Café,dog\n009,,gold,,Cat\n'
-ROWS = [
-    {"id": "007", "size": 1.5, "plan": "gold", "text": "Hi, there", "label": "Cat"},
-    {"id": "008", "size": -2.0, "plan": "free", "text": "Café", "label": "dog"},
-    {"id": "009", "size": None, "plan": "gold", "text": None, "label": "Cat"},
-]
-EXPECTED = [
-    ("007", {"size": 1.5, "plan": "gold"}, "Hi, there"),
-    ("008", {"size": -2.0, "plan": "free"}, "Café"),
-    ("009", {"plan": "gold"}, ""),
-]
-SEVERAL_CHUNKS = 6000
 WIDE = [json.dumps({name: [0] * 2600}) + "\n" for name in "ab"]
-PADDING = "p" * 100
-
-
-def features(batch: Batch) -> list[tuple[str, dict[str, object], str]]:
-    return [
-        (
-            batch.ids[row],
-            {name: x for name, x in zip(batch.names, batch.numbers[row].tolist(), strict=True) if x == x}
-            | {name: values[row] for name, values in batch.categories.items() if values[row]},
-            batch.texts[row] if batch.texts else "",
-        )
-        for row in range(len(batch))
-    ]
-
-
-def checked(path: Path, **spec) -> Labelled:
-    """Loads a file, and checks that its records alone give the same features after a trip through JSON."""
-    fields = Fields(Input(**spec))
-    for chunk in read_file(path, fields):
-        records = msgspec.json.decode(msgspec.json.encode(list(chunk.events.records)))
-        assert records == list(chunk.events.records)
-        assert not any(fields.spec.label in record or "answers" in record for record in records)
-        assert features(fields.batch(records, chunk.events.ids)) == features(chunk.events)
-    return load_file(path, fields)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def write_and_load(content: str | bytes | pa.Table, name: str = "rows.csv", **spec) -> Labelled:
-        if isinstance(content, pa.Table):
-            pq.write_table(content, tmp_path / (name := "rows.parquet"))
-        else:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return checked(tmp_path / name, **spec)
-
-    return write_and_load
-
-
-def json_lines(rows) -> str:
-    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -212,80 +159,6 @@ def test_chunks_come_in_order_and_rows_are_numbered_from_one(tmp_path):
     assert set(chunks[0].labels) == {None}
 
 
-def column(*runs: tuple[str, int]) -> str:
-    return "x;pad\n" + "".join(f"{value};{PADDING}\n" * count for value, count in runs)
-
-
-@pytest.mark.parametrize(
-    ("runs", "message"),
-    [
-        ([("1", SEVERAL_CHUNKS), ("oops", SEVERAL_CHUNKS)], "line 6002: x should be a number"),
-        ([("", 3), ("oops", 1), ("", SEVERAL_CHUNKS), ("1", 5)], "line 5: x is 'oops', but later rows"),
-        ([("1,5", SEVERAL_CHUNKS), ("1.500", 1)], "line 6002: x should be a number"),
-        ([("1.5", 1), ("1", SEVERAL_CHUNKS), ("1,500", 1)], "line 6003: x should be a number"),
-    ],
-)
-def test_a_column_cannot_change_its_meaning_between_chunks(load, runs, message):
-    with pytest.raises(InputError, match=message):
-        load(column(*runs))
-
-
-@pytest.mark.parametrize(
-    ("early", "late", "value"), [("", "2", 2), ("1", "2,5", 2.5), ("a", "2", "2"), ("", "a", "a")]
-)
-def test_a_late_value_is_read_as_its_column_is(load, early, late, value):
-    assert features(load(column((early, SEVERAL_CHUNKS), (late, 1))).events)[-1][1]["x"] == value
-
-
-def test_numeric_labels_lose_a_zero_fraction(load):
-    assert load("x,label\n1,3.0\n1,3\n1,2.5\n1,\n1,007\n").labels == ["3", "3", "2.5", None, "007"]
-    assert load("x,label\n1,1.0\n1,beta\n").labels == ["1.0", "beta"]
-    assert load(pa.table({"x": [1, 1, 1], "label": [3.0, np.nan, None]})).labels == ["3", None, None]
-    assert load('{"x": 1, "label": 3.0}\n{"x": 1, "label": 0}', "a.jsonl").labels == ["3", "0"]
-
-
-def test_true_and_false_are_numbers_in_any_case(load):
-    assert load("x,label\nTRUE,a\nfalse,b\n").events.numbers.tolist() == [[1], [0]]
-
-
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
-def test_headers_match_the_paths_of_the_task(load, name):
-    row = {
-        "Ref ": "007",
-        "SUBJECT": "Hi",
-        "Body": "there",
-        "ZIP": "01234",
-        "n": "2",
-        "Team": "a",
-        "Note": "x",
-    }
-    content = json_lines([row]) if name == "a.jsonl" else ",".join(row) + "\n" + ",".join(row.values())
-    rows = load(
-        content, name, id="ref", label="team", text=("subject", "body"), categorical="zip", numeric="N"
-    )
-    assert features(rows.events) == [("007", {"N": 2, "zip": "01234"}, "Hi\nthere")]
-    assert rows.labels == ["a"]
-
-
-def test_a_path_that_no_column_has_is_named(load):
-    with pytest.raises(InputError, match="names 'subject', but the columns are id, size"):
-        load(CLEAN, text="subject")
-
-
-def test_headers_that_only_case_tells_apart_stay_apart(load):
-    assert load("t,T,Label\n1,2,a\n").events.names == ("t", "T")
-
-
-def test_recorded_answers_and_nested_labels_leave_the_record(load):
-    answers = [{"labeller": "w1", "label": " CAT"}, {"labeller": 2, "label": "unsure"}]
-    rows = load(json_lines([{"m": {"y": "cat", "x": [1, 2]}, "answers": answers}]), "a.jsonl", label="m.y")
-    assert rows.labels == ["cat"]
-    assert rows.answers == [(Vote("w1", "cat"), Vote("2", "unsure"))]
-    assert list(rows.events.records) == [{"m": {"x": [1, 2]}}]
-    cell = json.dumps(answers).replace('"', '""')
-    assert load(f'x,label,answers\n1,cat,"{cell}"\n').answers == rows.answers
-
-
 @pytest.mark.parametrize("nested", [{}, {"vector": [[1.0, np.nan]]}])
 def test_parquet_types_become_json_types(load, nested):
     table = {
@@ -302,11 +175,6 @@ def test_parquet_types_become_json_types(load, nested):
     expected = {"price": 1.25, "flag": 1, "small": 0.5, "day": "2024-01-02", "plan": "gold", "raw": "/w=="}
     expected |= {"vector[0]": 1} if nested else {}
     assert features(load(pa.table(table | nested)).events) == [("7", expected, "")]
-
-
-def test_sentences_read_as_categories_are_pointed_out(load, caplog):
-    load("message,label\n" + "".join(f"order {n} is late,a\n" for n in range(30)))
-    assert "'message' looks like text" in caplog.text
 
 
 def test_nested_parquet_and_binary_text_keep_their_values(load):
@@ -389,13 +257,6 @@ def test_a_workbook_gives_the_same_rows(tmp_path):
     assert features(checked(tmp_path / "a.xlsx").events) == EXPECTED
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
-def test_an_invented_id_is_never_a_real_one(load, name):
-    rows = [{"id": "2", "x": 1}, {"id": "", "x": 2}]
-    content = json_lines(rows) if name == "a.jsonl" else "id,x\n2,1\n,2\n"
-    assert load(content, name).events.ids == ["2", "(row 2)"]
-
-
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.parquet.gz"])
 def test_a_file_that_unpacks_too_far_is_refused_before_its_first_row(tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(b"\n" * 10**6) * 40)
@@ -426,15 +287,3 @@ def test_any_table_is_read_consistently_or_refused(tmp_path_factory, content):
         rows = None
         named = str(error).startswith(str(path))
     assert named if rows is None else len(rows.labels) == len(rows.events) > 0
-
-
-@pytest.mark.parametrize(
-    ("first", "odd", "value"), [("1", "2.5", 2.5), ("0.5", "NA", None), ("0,5", "2,5", 2.5)]
-)
-def test_an_untidy_cell_deep_in_a_file_loses_and_repeats_no_row(load, first, odd, value):
-    count = 3 * SEVERAL_CHUNKS
-    cells = {0: first, count // 3: "", 2 * count // 3: odd}
-    lines = (f"{n};{cells.get(n, 1)};{PADDING}\n" + ";;\n" * (n % 1000 == 0) for n in range(count))
-    numbers = load("n;x;pad\n" + "".join(lines)).events.numbers
-    assert numbers[:, 0].tolist() == list(range(count))
-    np.testing.assert_equal(numbers[[count // 3, 2 * count // 3], 1], [np.nan, value or np.nan])
