@@ -20,7 +20,7 @@ from .scoring import scoring
 from .training import training
 
 DEFAULT_PORT = 8001
-GIL_TURN_SECONDS = 0.001
+GIL_TURN_SECONDS = 0.0002
 ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -39,7 +39,7 @@ def serve(task: Task) -> None:
 
     claim_the_name()
     host.metrics.register(TaskCollector(task, store))
-    # ScorerAgent takes the interpreter back from the training thread several times for each batch.
+    # ScorerAgent takes the interpreter back from the training thread dozens of times for each batch.
     sys.setswitchinterval(GIL_TURN_SECONDS)
     # A batch is thousands of short-lived dicts, which the default threshold would scan again and again.
     gc.freeze()

@@ -10,7 +10,7 @@ from labelsieve.features.space import Points, Space, kernel
 from labelsieve.features.texts import GRAM_CHARACTERS, TextEncoder, term_counts
 from labelsieve.learners.classifiers.gaussian_process.metric import Metric
 from labelsieve.learners.classifiers.gaussian_process.search import MetricSearch
-from labelsieve.learners.regression import Regression
+from labelsieve.learners.regression import BLOCK, Regression, invert
 from labelsieve.learners.timeline import Timeline
 from tests.support.learning import training_set
 
@@ -23,6 +23,12 @@ def batch(numbers, **more):
 def sentences(rng, count):
     words = ["".join(rng.choice(list("abcdefghij"), 6)) for _ in range(150)]
     return [" ".join(rng.choice(words, 5)) for _ in range(count)]
+
+
+def test_a_matrix_that_is_inverted_by_halves_gives_its_inverse():
+    points = Points.of(np.random.default_rng(0).normal(size=(2 * BLOCK + 3, 3)))
+    covariance = kernel(points.distances(points)) + 0.002 * np.eye(len(points))
+    assert np.abs(invert(covariance.copy()) @ covariance - np.eye(len(points))).max() < 1e-8
 
 
 def test_updates_give_the_same_leave_one_out_as_refitting_without_each_row():

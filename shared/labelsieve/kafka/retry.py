@@ -54,6 +54,25 @@ def waiting_for(
     return cast(Callable[[Call], Call], retrying)
 
 
+async def repeated(
+    attempt: Callable[[], Awaitable[Result]],
+    errors: Errors,
+    health: Health,
+    part: str,
+    what: Callable[[Any], str] = str,
+) -> Result:
+    """`waiting_for` for each batch: tenacity leaves reference cycles, whose collection stalls scoring."""
+    while True:
+        try:
+            result = await attempt()
+        except errors as error:
+            health.waiting(part, what(error))
+            await asyncio.sleep(PAUSE_SECONDS)
+        else:
+            health.done(part)
+            return result
+
+
 @contextlib.contextmanager
 def refusals_named(part: str) -> Iterator[None]:
     """Waiting cannot mend a refusal, so it ends the service with its cause."""
@@ -71,13 +90,12 @@ def refusals_named(part: str) -> Iterator[None]:
 async def until_done(attempt: Callable[[], Awaitable[Result]], health: Health, part: str) -> Result:
     """Repeat an attempt for as long as Kafka is away."""
 
-    @waiting_for((KafkaError, OSError), health, part, lambda error: f"Kafka ({type(error).__name__})")
-    async def repeated(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    async def unless_refused() -> Result:
         with refusals_named(part):
             return await attempt()
 
-    # As an argument, since a retried function and its closure live until the next garbage collection.
-    return await repeated(attempt)
+    away = (KafkaError, OSError)
+    return await repeated(unless_refused, away, health, part, lambda error: f"Kafka ({type(error).__name__})")
 
 
 async def hang_up(client: Any) -> None:

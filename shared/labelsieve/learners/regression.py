@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from labelsieve.core.batch import Floats, Ints
 
+BLOCK = 600
+"""SciPy's LAPACK holds the interpreter, and so stops the scorer: for about 5 ms at this many rows."""
 SPARE_ROWS = 128
 MAX_GATHERED = 96
 MIN_VARIANCE = 1e-7
@@ -16,10 +18,27 @@ RIDGE_STEP = 2.0
 
 def invert(covariance: Floats) -> Floats:
     """The matrix is overwritten."""
+    if len(covariance) > BLOCK:
+        factor = _inverse_factor(covariance)
+        return factor.T @ factor
     lower, _ = lapack.dpotri(cholesky(covariance), lower=True, overwrite_c=True)
     inverse: Floats = lower + lower.T
     np.fill_diagonal(inverse, lower.diagonal())
     return inverse
+
+
+def _inverse_factor(covariance: Floats) -> Floats:
+    """The inverse of the lower Cholesky factor, by halves. The matrix is overwritten."""
+    if len(covariance) <= BLOCK:
+        return np.asarray(lapack.dtrtri(cholesky(covariance.copy()), lower=True, overwrite_c=True)[0])
+    half = len(covariance) // 2
+    first = _inverse_factor(covariance[:half, :half])
+    below = covariance[half:, :half] @ first.T
+    covariance[half:, half:] -= below @ below.T
+    second = _inverse_factor(covariance[half:, half:])
+    covariance[:half, :half], covariance[:half, half:] = first, 0
+    covariance[half:, :half], covariance[half:, half:] = second @ (below @ -first), second
+    return covariance
 
 
 def prefix_losses(covariance: Floats, targets: Floats, ridge: float) -> Floats:
@@ -150,8 +169,8 @@ class Regression:
             self._merge(np.pad(np.hstack([left, scaled]), spare), np.pad(np.hstack([right, columns]), spare))
 
     def _merge(self, left: Floats, right: Floats) -> None:
-        if left.size:
-            self._base = blas.dgemm(1.0, left, right, 1.0, self._base, trans_b=True, overwrite_c=True)
+        for start in range(0, len(right), SPARE_ROWS):
+            self._base.T[start : start + SPARE_ROWS] += right[start : start + SPARE_ROWS] @ left.T
         self._rank = 0
 
     def _make_room(self, inverse: Floats) -> None:
