@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelsieve.features.hashing import WIDTH, hashed_counts
+from labelsieve.features.hashing import TERMS, hashed_counts
 from labelsieve.features.words import CHUNK_CHARACTERS, MAX_CHARACTERS, passages
 
 
@@ -42,9 +42,9 @@ def test_case_and_punctuation_can_be_kept():
     assert words_of("No, NO!", punctuation=True, fold_case=False) == ["No", ",", "NO", "!"]
 
 
-def test_counts_are_of_words_and_of_3_and_4_grams():
+def test_counts_are_of_words_stems_and_3_and_4_grams():
     padded = " ab cd "
-    assert hashed_counts(["ab cd"]).sum() == 2 + (len(padded) - 2) + (len(padded) - 3)
+    assert hashed_counts(["ab cd"]).sum() == 2 + 2 + (len(padded) - 2) + (len(padded) - 3)
     assert same(hashed_counts(["AB\ncd"]), hashed_counts(["ab cd"]))
 
 
@@ -68,7 +68,7 @@ def test_rows_are_the_same_across_passages():
 
 
 def test_no_texts_and_empty_texts():
-    assert hashed_counts([]).shape == (0, WIDTH)
+    assert hashed_counts([]).shape == (0, TERMS)
     assert hashed_counts(["", "  "]).nnz == 0
 
 
@@ -76,7 +76,7 @@ def test_only_the_start_of_a_long_text_is_read():
     start = "word " * (MAX_CHARACTERS // 5)
     assert same(hashed_counts([start + "tail " * 100_000]), hashed_counts([start]))
     # Normalising turns this one character into eighteen.
-    assert hashed_counts(["\ufdfa" * MAX_CHARACTERS] * 5).sum(axis=1).max() < 3 * MAX_CHARACTERS
+    assert hashed_counts(["\ufdfa" * MAX_CHARACTERS] * 5).sum(axis=1).max() < 4 * MAX_CHARACTERS
 
 
 def test_another_process_gives_the_same_columns():

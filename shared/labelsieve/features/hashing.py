@@ -1,4 +1,4 @@
-"""Text as hashed counts of words and of character n-grams. It needs no vocabulary and no download."""
+"""Text as hashed counts of words, character n-grams and stems. It needs no vocabulary and no download."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,15 @@ from labelsieve.features.words import MAX_CHARACTERS, SPACE, Passage, passages
 
 BITS = 18
 WIDTH = 1 << BITS
+"""The columns of words and n-grams. Those of stems follow."""
 GRAM_LENGTHS = (3, 4)
+STEM_LETTERS, STEM_BITS = 4, 16
+"""Among n-grams a long word outweighs a short one. Among stems each word counts once."""
+TERMS = WIDTH + (1 << STEM_BITS)
 
 
 def hashed_counts(texts: Sequence[str], gram_characters: int = MAX_CHARACTERS) -> sparse.csr_matrix:
-    """One float32 row of `WIDTH` columns for each text, whatever its case and whatever else is in the batch.
+    """One float32 row of `TERMS` columns for each text, whatever its case and whatever else is in the batch.
 
     N-grams come from only the first `gram_characters` of a text.
 
@@ -23,26 +27,31 @@ def hashed_counts(texts: Sequence[str], gram_characters: int = MAX_CHARACTERS) -
     """
     blocks = [_counts(passage, gram_characters) for passage in passages(texts)]
     if not blocks:
-        return sparse.csr_matrix((0, WIDTH), dtype=np.float32)
+        return sparse.csr_matrix((0, TERMS), dtype=np.float32)
     return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
 
 
 def _counts(passage: Passage, gram_characters: int) -> sparse.csr_matrix:
     owners = passage.owners()
     starts, stops = passage.words(punctuation=False)
+    stems = passage.hashes(starts, np.minimum(stops, starts + STEM_LETTERS)) & np.uint64(TERMS - WIDTH - 1)
     # Inverted, so that a short word is not mistaken for the n-gram with the same letters.
-    hashes, places = [~passage.hashes(starts, stops)], [starts]
+    hashes, places = [~passage.hashes(starts, stops)], [starts, starts]
     for length in GRAM_LENGTHS:
         starts = _gram_starts(passage, owners, length)
-        starts = starts[starts - passage.bounds[owners[starts]] <= gram_characters]
+        if np.diff(passage.bounds).max() > gram_characters:
+            starts = starts[starts - passage.bounds[owners[starts]] <= gram_characters]
         hashes.append(passage.hashes(starts, starts + length))
         places.append(starts)
-    columns = (np.concatenate(hashes) >> np.uint64(64 - BITS)).astype(np.int64)
-    rows = owners[np.concatenate(places)].astype(np.int64)
-    cells, counts = np.unique(rows * WIDTH + columns, return_counts=True)
-    row_starts = np.searchsorted(cells, np.arange(passage.size + 1) * WIDTH)
+    # Narrow numbers sort twice as fast.
+    kind = np.int32 if (passage.size + 1) * TERMS < 2**31 else np.int64
+    columns = [WIDTH + stems, *(each >> np.uint64(64 - BITS) for each in hashes)]
+    cells = owners[np.concatenate(places)].astype(kind) * TERMS
+    cells += np.concatenate(columns, dtype=kind, casting="unsafe")
+    cells, counts = np.unique(cells, return_counts=True)
+    row_starts = np.searchsorted(cells, np.arange(passage.size + 1, dtype=kind) * TERMS)
     return sparse.csr_matrix(
-        (counts.astype(np.float32), cells % WIDTH, row_starts), shape=(passage.size, WIDTH)
+        (counts.astype(np.float32), cells % TERMS, row_starts), shape=(passage.size, TERMS)
     )
 
 

@@ -8,7 +8,9 @@ from scipy import sparse
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
 from labelsieve.features.columns import Columns
-from labelsieve.features.texts import TERMS, TextEncoder
+from labelsieve.features.hashing import TERMS
+from labelsieve.features.products import dense_product
+from labelsieve.features.texts import TextEncoder
 
 NUMBERS_SCALE, TEXT_SCALE = 1.6, 1.4
 """Before anything is learned: the usual distance between two events' columns, and a text's length."""
@@ -57,10 +59,12 @@ class Points:
         """Squared, with a row for each of these points. Rounding can leave one just below zero."""
         others = np.multiply(few.table, -2, dtype=dtype)
         others[:, 0], others[:, 1] = 1, few.table[:, 0]
-        distances: Floats = self.table.astype(dtype, copy=False) @ others.T
         if self.by_term is not None and few.rare is not None:
-            distances -= 2 * (few.rare @ self.by_term).toarray().T
-        elif self.rare is not None and few.rare is not None:
+            by_few: Floats = others @ self.table.astype(dtype, copy=False).T
+            by_few += dense_product(-2 * few.rare, self.by_term)
+            return by_few.T
+        distances: Floats = self.table.astype(dtype, copy=False) @ others.T
+        if self.rare is not None and few.rare is not None:
             distances -= 2 * (self.rare @ few.rare.T).toarray()
         return distances
 

@@ -10,11 +10,8 @@ from scipy import sparse
 from labelsieve.core.batch import Arrays, Floats, Ints
 from labelsieve.features import TFIDF
 from labelsieve.features.embeddings import sentence_encoder
-from labelsieve.features.hashing import WIDTH, hashed_counts
-from labelsieve.features.words import passages
+from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
 
-STEM_LETTERS, STEM_BITS = 4, 16
-TERMS = WIDTH + (1 << STEM_BITS)
 GRAM_CHARACTERS = 300
 """N-grams make up for a short text's few words. Further on they would only multiply the work."""
 COMMON_TERMS = 512
@@ -22,22 +19,7 @@ COMMON_TERMS = 512
 
 
 # Several parts of a model read the same batch in turn. None may change its counts.
-@lru_cache(maxsize=2)
-def term_counts(texts: tuple[str, ...], gram_characters: int) -> sparse.csr_matrix:
-    """Counts of words and n-grams, and after them counts of each word's first letters.
-
-    Among n-grams a long word outweighs a short one. Among stems each word counts once.
-    """
-    blocks = [sparse.csr_matrix((0, TERMS - WIDTH), dtype=np.float32)]
-    for passage in passages(texts):
-        starts, stops = passage.words(punctuation=False)
-        hashes = passage.hashes(starts, np.minimum(stops, starts + STEM_LETTERS))
-        cells = passage.owners()[starts], (hashes % np.uint64(TERMS - WIDTH)).astype(np.int32)
-        ones = np.ones(len(starts), dtype=np.float32)
-        blocks.append(sparse.csr_matrix((ones, cells), shape=(passage.size, TERMS - WIDTH)))
-    return sparse.hstack(
-        [hashed_counts(texts, gram_characters), sparse.vstack(blocks, format="csr")], format="csr"
-    )
+term_counts = lru_cache(maxsize=2)(hashed_counts)
 
 
 class TextEncoder:
@@ -67,7 +49,7 @@ class TextEncoder:
     def tfidf(self, texts: Sequence[str]) -> sparse.csr_matrix:
         """Rows of `TERMS` columns. An empty text is all zeros."""
         counts = term_counts(tuple(texts), self._grams)
-        weights = (1 + np.log(counts.data)) * self._rarity[counts.indices]
+        weights = (1 + np.log(counts.data)) * self._rarity.take(counts.indices)
         # The stems and the other terms each get half of the squared length.
         halves = 2 * np.repeat(np.arange(len(texts)), np.diff(counts.indptr)) + (counts.indices >= WIDTH)
         weights /= np.sqrt(2 * np.bincount(halves, weights**2))[halves]
@@ -78,11 +60,9 @@ class TextEncoder:
         if self.name != TFIDF:
             return sentence_encoder(self.name).encode(texts), None
         rare = self.tfidf(texts)
-        rows, columns = (
-            np.repeat(np.arange(len(texts)), np.diff(rare.indptr)),
-            self._dense_column[rare.indices],
-        )
-        common = columns >= 0
+        rows = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(rare.indptr))
+        columns = self._dense_column.take(rare.indices)
+        common = np.flatnonzero(columns >= 0)
         dense = np.zeros((len(texts), self._dense_width), dtype=np.float32)
         dense[rows[common], columns[common]] = rare.data[common]
         rare.data[common] = 0

@@ -9,9 +9,9 @@ from labelsieve.core.batch import Arrays
 from labelsieve.features import TFIDF
 from labelsieve.features.bags import Reading
 from labelsieve.features.blanks import Donors
+from labelsieve.features.hashing import TERMS
 from labelsieve.features.sentence_models import PLAIN
 from labelsieve.features.space import Points, Space
-from labelsieve.features.texts import TERMS
 from labelsieve.features.words import MAX_CHARACTERS
 from labelsieve.learners.base import Model
 from labelsieve.learners.classifiers.base import Predictor

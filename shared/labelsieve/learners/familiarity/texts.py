@@ -11,6 +11,7 @@ from scipy.special import entr
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
 from labelsieve.features import TFIDF
+from labelsieve.features.products import dense_product
 from labelsieve.features.texts import TextEncoder
 from labelsieve.learners.classifiers.base import TrainingSet, stretches
 
@@ -115,7 +116,7 @@ def _centres(sums: sparse.csr_matrix) -> sparse.csr_matrix:
 
 def _nearness(vectors: Any, centres: sparse.csr_matrix) -> Floats:
     """The cosine to the nearest centre."""
-    cosines = (vectors @ centres).toarray() if sparse.issparse(vectors) else vectors @ centres.toarray()
+    cosines = dense_product(vectors, centres) if sparse.issparse(vectors) else vectors @ centres.toarray()
     return np.asarray(cosines.max(axis=1))
 
 
