@@ -1,3 +1,5 @@
+from zlib import crc32
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,15 @@ def test_an_answer_is_in_use_at_once_where_the_student_was_sure(learner):
     after = learner.model()
     assert after.student.predictor is before.student.predictor
     assert (before.probabilities(probe).argmax(), after.probabilities(probe).argmax()) == (0, 1)
+
+
+def test_there_is_no_student_where_it_would_cost_accuracy(learner):
+    class Erratic(CommitteeModel):
+        """Sure of classes that no word tells."""
+
+        def logits(self, events):
+            return 20 * np.eye(2, dtype=np.float32)[[crc32(text.encode()) % 2 for text in events.texts]]
+
+    found = learner.current_fit()
+    assert student.Student.fit(found.data, found.model)
+    assert student.Student.fit(found.data, Erratic(KINDS, {}, {}, found.model.donors)) is None

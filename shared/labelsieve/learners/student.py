@@ -15,10 +15,12 @@ from labelsieve.learners.classifiers import linear
 from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.probabilities import softmax
 
-DISAGREEMENT = 0.008
-"""The share of all events that it may label otherwise than the committee. About half of those are losses."""
+MAX_LOSS = 0.004
+"""Of accuracy, by the committee's own probabilities. On training folds the true loss was smaller."""
+MAX_OVERLOOKED = 0.01
+"""The share of all texts that it may answer although they are unfamiliar: a third of those flagged."""
 HELD_OUT = 1500
-"""Unlabelled texts on which that share is measured, so that it comes to several of them."""
+"""Unlabelled texts on which both are measured, so that each comes to several of them."""
 MAX_LABELLED = 10_000
 MIN_COVERAGE = 0.25
 """Below this, it saves too little to be worth a single disagreement."""
@@ -47,8 +49,11 @@ class Student:
         logits, labels = matrix[:HELD_OUT] @ trial[:-1] + trial[-1], labels[:HELD_OUT]
         leads = np.where(logits.argmax(axis=1) < data.classes, _leads(logits), -np.inf)
         order = np.argsort(-leads, kind="stable")
-        errors = np.cumsum((logits.argmax(axis=1) != labels)[order])
-        answered = order[(errors <= DISAGREEMENT * HELD_OUT) & np.isfinite(leads[order])]
+        chances = probabilities[:HELD_OUT]
+        losses = chances.max(axis=1) - chances[np.arange(HELD_OUT), logits[:, :-1].argmax(axis=1)]
+        allowed = np.cumsum(losses[order]) <= MAX_LOSS * HELD_OUT
+        allowed &= np.cumsum(labels[order] == data.classes) <= MAX_OVERLOOKED * HELD_OUT
+        answered = order[allowed & np.isfinite(leads[order])]
         if len(answered) < MIN_COVERAGE * HELD_OUT:
             return None
         bars = np.append(np.full(data.classes, leads[answered[-1]]), np.inf)
