@@ -137,4 +137,5 @@ def main(parts, scale, rounds):
                 PARTS[part](bench)
 
 
-main()
+if __name__ == "__main__":
+    main()

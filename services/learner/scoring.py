@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 
 import msgspec
 import numpy as np
@@ -18,7 +19,7 @@ from labelsieve.inputs.versions import RowVersions
 from labelsieve.kafka.event_reader import EventReader
 from labelsieve.kafka.events import Decoded, EventDecoder, with_registry
 from labelsieve.kafka.host import Host
-from labelsieve.kafka.reader import MAX_BATCH, Records
+from labelsieve.kafka.reader import Records
 from labelsieve.kafka.records import rejection_message, reply_message
 from labelsieve.kafka.writer import Message, Writer
 from labelsieve.learners import learner_for
@@ -37,11 +38,12 @@ TARGET_BATCH_SECONDS = 0.1
 """Of the scoring thread's CPU. Batches shrink to fit, as events may be slow to score or many to a record."""
 LONGEST_BATCH_SECONDS = 0.5
 """By the clock, which also sees the encoder's threads. It is wider, as it sees the trainer's turns too."""
-FIRST_BATCH = 100
+FIRST_BATCH, MAX_BATCH = 100, 6000
 EXCHANGE_EVERY_SECONDS = 0.1
 COMMIT_EVERY_SECONDS = 1.0
 LAST_WRITE_SECONDS = 2.0
 
+_NO_HEADERS: list[tuple[str, bytes]] = []
 _encode = msgspec.json.Encoder().encode
 
 
@@ -152,16 +154,15 @@ class ScorerAgent:
         events, fields = decoded.events, self._decoder.fields
         scores = self._score(decoded) if decoded.versions else self._scorer.score(events)
         positions = [Position(record.partition, record.offset, row) for record, row in decoded.origins]
-        predictions: dict[int, list[Message]] = {record.partition: [] for record in batch}
-        ready: Iterable[tuple[Origin, Prediction]]
-        made, deferred = scores.predictions(events, fields, positions), {}
-        ready = zip(decoded.origins, made, strict=True)
+        made, sources, deferred = scores.predictions(events, fields, positions), decoded.origins, {}
         if self._held and scores.deferred:
             least_sure = islice(scores.deferred.items(), self._held.room)
-            deferred = {row: (decoded.origins[row], made[row], deferral) for row, deferral in least_sure}
-            ready = [pair for row, pair in enumerate(ready) if row not in deferred]
-        for (record, _), prediction in ready:
-            predictions[record.partition].append((record.key, _encode(prediction), []))
+            deferred = {row: (sources[row], made[row], deferral) for row, deferral in least_sure}
+            ready = [row not in deferred for row in range(len(made))]
+            made, sources = list(compress(made, ready)), list(compress(sources, ready))
+        predictions: dict[int, list[Message]] = defaultdict(list)
+        for (record, _), value in zip(sources, map(_encode, made), strict=True):
+            predictions[record.partition].append((record.key, value, _NO_HEADERS))
         self.reader.batch_size = next_batch_size(
             len(batch), time.thread_time() - cpu, time.monotonic() - clock
         )

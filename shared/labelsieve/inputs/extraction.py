@@ -100,6 +100,10 @@ def text_column(texts: list[str | None]) -> list[str] | None:
     return [text or "" for text in texts] if any(text is not None for text in texts) else None
 
 
+def filled(categories: dict[str, list[str | None]]) -> dict[str, list[str | None]]:
+    return {name: values for name, values in categories.items() if any(values)}
+
+
 def assemble(found: dict[int, Features], records: list[Record], ids: list[str]) -> Batch:
     rows = list(found.values())
     names = tuple(dict.fromkeys(name for row in rows for name in row.numbers))

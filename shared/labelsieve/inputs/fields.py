@@ -21,6 +21,7 @@ from labelsieve.inputs.extraction import (
     check_count,
     check_prefix,
     common_names,
+    filled,
     keep_only,
     text_column,
 )
@@ -170,7 +171,7 @@ class Fields:
             sample = [records[row] for row in pending[attempt :: len(pending) // _ROWS_SAMPLED + 1]]
             if not sample:
                 break
-            layout, names = self._layout(_most_typical(sample))
+            layout, names = self.layout(_most_typical(sample))
             if not 0 < layout.width <= MAX_FEATURES - len(layout.categorical):
                 continue
             rows, numbers = layout.read(records, pending)
@@ -178,13 +179,11 @@ class Fields:
             if not rows:
                 continue
             kept = [records[row] for row in rows]
-            columns = [names[path] for path in layout.scalars]
-            columns += chain.from_iterable(vector_names(names[p], n) for p, n in layout.vectors.items())
-            columns += self.time_names
+            columns = layout.columns(names) + self.time_names
             words = {
                 names[p]: [self.category(lookup(record, p)) for record in kept] for p in layout.categorical
             }
-            batch = Batch([ids[row] for row in rows], kept, tuple(columns), numbers, _filled(words))
+            batch = Batch([ids[row] for row in rows], kept, columns, numbers, filled(words))
             if self.text if layout.others is None else "text" in layout.others:
                 batch = replace(batch, texts=text_column([self._text(record) for record in kept]))
             parts.append((rows, batch))
@@ -213,7 +212,7 @@ class Fields:
         for path, parts in self.time.items():
             add_time(found, path, lookup(record, path), parts, self.spec.formats.get(path))
 
-    def _layout(self, record: Record) -> tuple[RecordLayout, dict[str, str]]:
+    def layout(self, record: Record) -> tuple[RecordLayout, dict[str, str]]:
         """This record's layout, and the feature's name for each of its paths."""
         if self.named:
             values = {path: lookup(record, path) for path in self.numeric}
@@ -308,7 +307,3 @@ def _most_typical(sample: list[Record]) -> Record:
     kinds = [tuple(map(type, record.values())) for record in sample]
     best = max(kinds, key=lambda kind: (kinds.count(kind), -kind.count(type(None))))
     return sample[kinds.index(best)]
-
-
-def _filled(categories: dict[str, list[str | None]]) -> dict[str, list[str | None]]:
-    return {name: values for name, values in categories.items() if any(values)}

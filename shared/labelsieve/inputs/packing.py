@@ -1,8 +1,9 @@
 """The fast way to read records: most of a stream's have one layout, whose numbers are packed in one call."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import nan
 from operator import itemgetter
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from labelsieve.core.batch import Floats, Record
-from labelsieve.inputs.values import MAX_MAGNITUDE, lookup
+from labelsieve.inputs.values import MAX_MAGNITUDE, lookup, vector_names
 
 # Unlike numpy, struct refuses text, None and a vector of another length.
 _MISFIT = (KeyError, TypeError, OverflowError, struct.error)
@@ -30,6 +31,11 @@ class RecordLayout:
     @property
     def width(self) -> int:
         return len(self.scalars) + sum(self.vectors.values())
+
+    def columns(self, names: Mapping[str, str]) -> tuple[str, ...]:
+        """The name of each number, given the feature's name for each path."""
+        vectors = (vector_names(names[path], length) for path, length in self.vectors.items())
+        return (*(names[path] for path in self.scalars), *chain.from_iterable(vectors))
 
     def read(self, records: Sequence[Record], rows: Sequence[int]) -> tuple[list[int], Floats]:
         """The rows that have this layout and sound numbers, and those numbers."""

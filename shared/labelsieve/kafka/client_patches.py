@@ -1,7 +1,7 @@
 """Kafka's clients, with the changes for which they have no option."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from types import FunctionType
@@ -121,6 +121,17 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     __init__ = _using(AIOKafkaProducer.__init__, AIOKafkaClient=_Client)
+
+
+def fill(batch: Any, messages: Iterable[tuple[Any, Any, Any]], timestamp: int) -> int:
+    """Append keys, values and headers until the batch is full. Its own `append` costs three times as much."""
+    append, count = batch._builder.append, 0
+    for key, value, headers in messages:
+        if append(count, timestamp, key, value, headers) is None:
+            break
+        count += 1
+    batch._relative_offset = count
+    return count
 
 
 class _Network(KafkaNetClient):  # type: ignore[misc]

@@ -3,11 +3,13 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
+from operator import attrgetter
 from typing import TypeVar
 
+import msgspec
 from aiokafka import ConsumerRecord
 
 from labelsieve.core.batch import Batch, LazyRecords, Record
@@ -15,16 +17,19 @@ from labelsieve.core.errors import InputError
 from labelsieve.inputs.envelopes import Decoder, RegistryUnavailableError
 from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.flat import read_flat
 from labelsieve.inputs.versions import Recognised, RowVersions
 from labelsieve.kafka.environment import setting
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.records import rejection_message
-from labelsieve.kafka.retry import waiting_for
+from labelsieve.kafka.retry import repeated
 from labelsieve.kafka.writer import Message
 
 Result = TypeVar("Result")
 Refusal = tuple[ConsumerRecord, str, int | None]
 """A record, the reason, and its row if only one is refused."""
+
+_partition = attrgetter("partition")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +54,13 @@ class EventDecoder:
     def decode(self, records: Sequence[ConsumerRecord]) -> Decoded:
         """Raises RegistryUnavailableError if the same records may decode later."""
         counts: dict[int, Counter[str]] = defaultdict(Counter)
-        values, headers = [record.value for record in records], [record.headers for record in records]
-        refused: list[Refusal]
-        if plain := self.envelopes.plain_rows(values, headers):
-            rows, origins, refused = plain, list(zip(records, repeat(0))), []
-        else:
-            rows, origins, refused = self._unwrap(records, counts)
+        if (events := self._flat(records)) is not None:
+            for partition, count in Counter(map(_partition, records)).items():
+                counts[partition]["events"] = count
+            return Decoded(events, list(zip(records, repeat(0))), [], counts, {})
+        rows, origins, refused = self._unwrap(records, counts)
         id_of = self.fields.id_of
-        ids = [
-            id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
-            for data, (record, row) in zip(rows, origins, strict=True)
-        ]
+        ids = [id_of(data) or _default_id(*origin) for data, origin in zip(rows, origins, strict=True)]
         versions, incomplete = self._recognise(rows, ids)
         events, problems = self.fields.sift(rows, ids)
         if problems := problems | incomplete:
@@ -67,15 +68,19 @@ class EventDecoder:
             versions = {place: versions[i] for place, i in enumerate(usable) if i in versions}
             refused += [(origins[i][0], reason, origins[i][1]) for i, reason in problems.items()]
             origins = [origins[i] for i in usable]
-        if plain and not self.fields.pass_through:
-            # Few rows are wanted again, and the rest are freed much faster while they are still in the cache.
-            events = replace(events, records=LazyRecords(partial(self._row_at, origins), range(len(origins))))
         for partition, count in Counter([record.partition for record, _ in origins]).items():
             counts[partition]["events"] = count
         for record, _, _ in refused:
             counts[record.partition]["rejected"] += 1
         rejections = [rejection_message(*refusal, quote=not self.fields.dropped) for refusal in refused]
         return Decoded(events, origins, rejections, counts, versions)
+
+    def _flat(self, records: Sequence[ConsumerRecord]) -> Batch | None:
+        values = [record.value or b"" for record in records]
+        if (first := self.envelopes.first_if_plain(values, [record.headers for record in records])) is None:
+            return None
+        rows = LazyRecords(lambda row: self.fields.kept(msgspec.json.decode(values[row])), range(len(values)))
+        return read_flat(self.fields, values, first, rows, lambda row: _default_id(records[row], 0))
 
     def _unwrap(
         self, records: Sequence[ConsumerRecord], counts: dict[int, Counter[str]]
@@ -97,10 +102,6 @@ class EventDecoder:
                 counts[record.partition]["skipped"] += not found
         return rows, origins, refused
 
-    def _row_at(self, origins: list[tuple[ConsumerRecord, int]], place: int) -> Record:
-        record, row = origins[place]
-        return self.fields.kept(self.rows_of(record.value, record.headers)[row])
-
     def _recognise(self, rows: list[Record], ids: list[str]) -> tuple[dict[int, Recognised], dict[int, str]]:
         """Completes the versions among the rows. One that cannot be is emptied, and has its reason."""
         versions, incomplete = {}, {}
@@ -114,8 +115,10 @@ class EventDecoder:
         return versions, incomplete
 
 
+def _default_id(record: ConsumerRecord, row: int) -> str:
+    return f"{record.topic}:{record.partition}:{record.offset}:{row}"
+
+
 async def with_registry(work: Callable[[], Result], health: Health) -> Result:
     """Run work that decodes events in a thread, waiting for as long as the Schema Registry is away."""
-
-    # As an argument, since a retried function and its closure live until the next garbage collection.
-    return await waiting_for(RegistryUnavailableError, health, "registry")(asyncio.to_thread)(work)
+    return await repeated(partial(asyncio.to_thread, work), RegistryUnavailableError, health, "registry")

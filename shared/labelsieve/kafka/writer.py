@@ -10,7 +10,7 @@ from typing import Self
 
 from aiokafka.errors import MessageSizeTooLargeError
 
-from labelsieve.kafka.client_patches import Producer
+from labelsieve.kafka.client_patches import Producer, fill
 from labelsieve.kafka.environment import client_settings, new_client, request_seconds
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.retry import METADATA_MAX_AGE_MS, connect, hang_up, until_done
@@ -82,10 +82,7 @@ class Writer:
         start, most = 0, len(messages)
         while start < len(messages):
             batch = self._producer.create_batch()
-            for key, value, headers in messages[start : start + most]:
-                if batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
-                    break
-            count = batch.record_count()
+            count = fill(batch, messages[start : start + most], now)
             try:
                 await self._deliver(batch, topic, partition)
             except MessageSizeTooLargeError:

@@ -22,29 +22,6 @@ def decode(content, headers=(), **spec):
     return Decoder(Fields(Input(**spec))).decode(value, headers)
 
 
-@pytest.mark.parametrize(
-    ("value", "headers", "plain"),
-    [
-        (b'{"a": [1, 2], "b": {"c": "_X"}}', [("traceparent", b"1")], True),
-        (b'{"a": [%s[]]}' % (b"[]," * MAX_DEPTH), [], True),
-        (b'{"a": %s}' % (b"[" * MAX_DEPTH + b"]" * MAX_DEPTH), [], False),
-        (b'{"a": "%s"}' % (b"x" * MAX_RECORD_BYTES), [], False),
-        (b'{"a": 1}', BINARY, False),
-        (b'{"a": 1}', [("__value_schema_id", b"1")], False),
-        (b'{"a": 1, "__deleted": "true"}', [], False),
-        (b'{"a": {"scale": 1, "value": "AQ=="}}', [], False),
-        (b'{"schema": null, "payload": {"a": 1}}', [], False),
-        *((value, [], False) for value in (None, b"", b"{", b"{}{}", b"[{}]", b'{"a": "\xff"}', b"[" * 5000)),
-    ],
-    ids=lambda value: str(value)[:30],
-)
-def test_a_batch_is_read_at_once_only_if_that_changes_nothing(value, headers, plain):
-    values = [json.dumps(ROW).encode(), value, b'{"b": [3]}']
-    rows = Decoder(Fields(Input())).plain_rows(values, [[], headers, None])
-    assert rows == ([row for each in values for row in decode(each)] if plain else [])
-    assert not Decoder(Fields(Input(updates=True))).plain_rows(values, [[], headers, None])
-
-
 def connect(payload, **schema):
     return {"schema": {"type": "struct", **schema}, "payload": payload}
 

@@ -4,11 +4,9 @@ import base64
 import codecs
 import logging
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError, RegistryUnavailableError
@@ -16,7 +14,6 @@ from labelsieve.inputs.envelopes import connect
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.values import (
     DECIMAL_SETTING,
-    MAX_DEPTH,
     MAX_RECORD_BYTES,
     TOO_DEEP,
     TOO_LONG,
@@ -88,26 +85,18 @@ class Decoder:
             return self._identified(rows, event_id.decode(errors="replace"))
         return rows
 
-    def plain_rows(self, values: Sequence[bytes | None], headers: Sequence[Headers | None]) -> list[Record]:
-        """A row for each record if all are sound JSON objects in no envelope, and otherwise none.
-
-        Most streams are like that, and their bytes are checked faster together.
-        """
-        present, names = list(filter(None, values)), {name for own in headers if own for name, _ in own}
-        if self._updates or len(present) < len(values) or names & {_SCHEMA_HEADER, _ID_HEADER}:
-            return []
-        joined = b"".join(present)
-        if max(map(len, present), default=0) > MAX_RECORD_BYTES or connect.may_hold_markers(joined):
-            return []
+    def first_if_plain(self, values: Sequence[bytes], headers: Sequence[Headers | None]) -> Record | None:
+        """The first record, if any other with just its keys is sure to be a row in no envelope."""
+        names = {name for own in filter(None, headers) for name, _ in own}
+        if self._updates or not values or names & {_SCHEMA_HEADER, _ID_HEADER}:
+            return None
+        if max(map(len, values)) > MAX_RECORD_BYTES or connect.may_hold_markers(b"".join(values)):
+            return None
         try:
-            rows: list[Record] = list(takewhile(_is_plain, map(_decode, present)))
-            if len(rows) < len(values):
-                return []
-            for row in _many_brackets(present, joined):
-                check_depth(rows[row], present[row])
-        except (ValueError, RecursionError, InputError):
-            return []
-        return rows
+            first: Record = _decode(values[0])
+        except (ValueError, RecursionError):
+            return None
+        return first if _is_plain(first) and _is_plain(dict.fromkeys(self._fields.paths)) else None
 
     def _unframed(self, value: bytes, header: bytes | None) -> bytes:
         """The JSON in a record that a Schema Registry serializer wrote."""
@@ -181,14 +170,6 @@ class Decoder:
 
 def _is_plain(content: Any) -> bool:
     return type(content) is dict and not ("payload" in content or "op" in content or "specversion" in content)
-
-
-def _many_brackets(values: list[bytes], joined: bytes) -> list[int]:
-    """The values that have enough of them to be nested too deeply."""
-    codes, ends = np.frombuffer(joined, np.uint8), np.cumsum(np.fromiter(map(len, values), np.intp))
-    brackets = np.flatnonzero((codes == ord("{")) | (codes == ord("[")))
-    rows: list[int] = np.flatnonzero(np.diff(np.searchsorted(brackets, ends), prepend=0) > MAX_DEPTH).tolist()
-    return rows
 
 
 def _is_cloud_event(content: Record) -> bool:

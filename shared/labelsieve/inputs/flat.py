@@ -1,0 +1,111 @@
+"""The fastest way to read JSON: records that are flat and alike go through one typed decoder into columns."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from math import nan
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from labelsieve.core.batch import Batch, Record
+from labelsieve.inputs.extraction import filled, text_column
+from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.packing import RecordLayout
+from labelsieve.inputs.values import MAX_FEATURES, MAX_MAGNITUDE, as_text
+
+ROWS_AT_A_TIME = 32
+"""So few that their numbers are packed and freed while they are still in the processor's cache."""
+
+_SCALAR = str | int | float | bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """A decoder that refuses any record with another key, type or vector length."""
+
+    decode: Callable[[bytes], Any]
+    attributes: dict[str, str]
+
+
+@lru_cache(maxsize=8)
+def _shape(types: tuple[tuple[str, Any], ...]) -> _Shape:
+    attributes = {key: f"field{number}" for number, (key, _) in enumerate(types)}
+    row = msgspec.defstruct(
+        "Row",
+        [(attributes[key], kind, None) for key, kind in types],
+        rename={attribute: key for key, attribute in attributes.items()},
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+    return _Shape(msgspec.json.Decoder(row).decode, attributes)
+
+
+def read_flat(
+    fields: Fields,
+    values: Sequence[bytes],
+    first: Record,
+    records: Sequence[Record],
+    default_id: Callable[[int], str],
+) -> Batch | None:
+    """What `fields.sift` would make of these JSON objects, or None unless all are sound and like the first.
+
+    `records` builds any of them in full, for the few that are wanted.
+    """
+    layout, names = fields.layout(first)
+    if fields.time or len(fields.text) > 1 or layout.width + len(layout.categorical) > MAX_FEATURES:
+        return None
+    worded = (*layout.categorical, *fields.text, fields.spec.id)
+    if len({*worded, *layout.scalars, *layout.vectors}) < len((*worded, *layout.scalars, *layout.vectors)):
+        return None
+    types: dict[str, Any] = dict.fromkeys((*first, fields.spec.id), _SCALAR)
+    types |= dict.fromkeys((*fields.text, *(() if fields.named else layout.categorical)), str | None)
+    types |= {key: _SCALAR for key in layout.categorical if key not in types}
+    types |= dict.fromkeys(layout.scalars, float | None)
+    types |= {key: tuple[(float | None,) * length] | None for key, length in layout.vectors.items()}  # type: ignore[misc]
+    columns: dict[str, list[Any]] = {key: [] for key in worded}
+    try:
+        packed = bytearray().join(_packed(values, _shape(tuple(types.items())), layout, columns))
+    except (ValueError, TypeError):
+        return None
+    numbers = np.frombuffer(packed).reshape(len(values), layout.width)
+    texts = text_column(columns[fields.text[0]]) if fields.text else None
+    if not layout.width:
+        # A record with no feature at all must be rejected, with its reason.
+        if texts is None or None in columns[fields.text[0]]:
+            return None
+    elif not (numbers.max() <= MAX_MAGNITUDE and numbers.min() >= -MAX_MAGNITUDE) and not np.all(
+        np.fmax.reduce(np.abs(numbers), axis=1) <= MAX_MAGNITUDE
+    ):
+        return None
+    ids = [own or default_id(row) for row, own in enumerate(map(as_text, columns[fields.spec.id]))]
+    categories = {names[key]: list(map(fields.category, columns[key])) for key in layout.categorical}
+    return Batch(ids, records, layout.columns(names), numbers, filled(categories), texts)
+
+
+def _packed(
+    values: Sequence[bytes], shape: _Shape, layout: RecordLayout, columns: dict[str, list[Any]]
+) -> Iterator[bytes]:
+    """Each record's numbers. Its other values are added to `columns`."""
+    pack, numbers_of = struct.Struct(f"{layout.width}d").pack, _numbers_getter(shape, layout)
+    for start in range(0, len(values), ROWS_AT_A_TIME):
+        rows = list(map(shape.decode, values[start : start + ROWS_AT_A_TIME]))
+        for key, column in columns.items():
+            column += map(attrgetter(shape.attributes[key]), rows)
+        try:
+            yield b"".join([pack(*numbers) for numbers in map(numbers_of, rows)])
+        except struct.error:
+            yield b"".join([pack(*[nan if n is None else n for n in numbers_of(row)]) for row in rows])
+
+
+def _numbers_getter(shape: _Shape, layout: RecordLayout) -> Callable[[Any], Any]:
+    scalars = [shape.attributes[key] for key in layout.scalars]
+    parts: list[Callable[[Any], Any]] = [attrgetter(shape.attributes[key]) for key in layout.vectors]
+    if scalars:
+        get = attrgetter(*scalars)
+        parts.insert(0, get if len(scalars) > 1 else lambda row: (get(row),))
+    return parts[0] if len(parts) == 1 else lambda row: chain.from_iterable([part(row) for part in parts])
