@@ -16,12 +16,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
+from aiokafka import ConsumerRecord
 from pyarrow import csv, parquet
 
 from labelsieve.core.batch import Record
-from labelsieve.inputs.envelopes import Decoder
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import read_file
+from labelsieve.kafka.events import EventDecoder
 from labelsieve.task import Input
 
 NAMES = [f"f{index}" for index in range(64)]
@@ -57,11 +58,6 @@ def files(rows: int, random: np.random.Generator) -> Iterator[str]:
                 yield f"{suffix}, {kind}: {rows / least_cpu_seconds(partial(drain, path), 2):,.0f} rows/s"
 
 
-def sift(values: list[bytes]) -> None:
-    decode = Decoder(FIELDS).decode
-    FIELDS.sift([row for value in values for row in decode(value, ())], ["id"] * len(values))
-
-
 def records(random: np.random.Generator) -> Iterator[str]:
     vectors = random.random((BATCH_ROWS, len(NAMES))).round(4).tolist()
     named = [dict(zip(NAMES, vector, strict=True)) for vector in vectors]
@@ -72,7 +68,11 @@ def records(random: np.random.Generator) -> Iterator[str]:
     }
     for kind, rows in kinds.items():
         values = [msgspec.json.encode({"id": str(n), **row}) for n, row in enumerate(rows)]
-        yield f"record, {kind}: {1e6 * least_cpu_seconds(partial(sift, values), 20) / BATCH_ROWS:.1f} µs"
+        batch = [
+            ConsumerRecord("t", 0, n, 0, 0, None, value, None, 0, 0, ()) for n, value in enumerate(values)
+        ]
+        seconds = least_cpu_seconds(partial(EventDecoder(FIELDS).decode, batch), 20)
+        yield f"record, {kind}: {1e6 * seconds / BATCH_ROWS:.1f} µs"
 
 
 def write_points(path: Path, rows: int, random: np.random.Generator) -> None:

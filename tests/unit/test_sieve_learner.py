@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from labelsieve import Loop, Task
 from labelsieve.core.batch import EMPTY
 from labelsieve.core.messages import Vote
 from labelsieve.features.columns import Columns
@@ -202,3 +203,11 @@ def test_a_few_telling_columns_are_found_among_many():
         ]
 
     assert accuracy(taught(cases(*drawn(200, 21), {"ann": 0.2}), page=20), *drawn(500, 22)) > 0.8
+
+
+def test_a_number_in_quotes_counts_where_the_model_knows_numbers():
+    with Loop(Task.from_dict({"name": "t"})) as loop:
+        loop.add_examples([{"x": n, "y": n % 2} for n in range(40)], ["low"] * 20 + ["high"] * 20)
+        number, quoted, blank, word = loop.predict([{"x": x, "y": 0} for x in (2, "2", None, "few")])
+    assert number.label == quoted.label == "low"
+    assert number.confidence == quoted.confidence > blank.confidence == word.confidence

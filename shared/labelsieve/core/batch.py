@@ -17,6 +17,8 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Arrays = Mapping[str, NDArray[Any]]
 
+MAX_MAGNITUDE = 1e30
+
 
 class LazyRecords(Sequence[Record]):
     """Records that are built only when one is wanted, as few of a large file's ever are."""
@@ -70,6 +72,16 @@ class Batch:
         return problem
 
     def columns(self, names: tuple[str, ...]) -> Floats:
+        """`aligned`, for a model that knows these as numbers: "55.5" counts, though it came as a category."""
+        numbers = self.aligned(names)
+        if self.categories and not self.categories.keys().isdisjoint(names):
+            numbers = numbers.copy()
+            for name, column in zip(names, numbers.T, strict=True):
+                if name in self.categories:
+                    np.copyto(column, list(map(_quoted, self.categories[name])), where=np.isnan(column))
+        return numbers
+
+    def aligned(self, names: tuple[str, ...]) -> Floats:
         """The numbers under these names, in this order, with NaN for a name that is absent."""
         if names == self.names:
             return self.numbers
@@ -110,6 +122,14 @@ class Batch:
         )
 
 
+def _quoted(value: str | None) -> float:
+    try:
+        number = float(value or "nan")
+    except ValueError:
+        return np.nan
+    return number if abs(number) <= MAX_MAGNITUDE else np.nan
+
+
 def _some(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:5])) + (" and others" if len(names) > 5 else "")
 
@@ -129,7 +149,7 @@ def join(batches: Sequence[Batch]) -> Batch:
         list(chain.from_iterable(part.ids for part in parts)),
         _join_records([part.records for part in parts]),
         names,
-        np.concatenate([part.columns(names) for part in parts]),
+        np.concatenate([part.aligned(names) for part in parts]),
         {
             name: list(chain.from_iterable(part.categories.get(name, [None] * len(part)) for part in parts))
             for name in categorical

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labelsieve.core.batch import Batch, Record
+from labelsieve.core.batch import MAX_MAGNITUDE, Batch, Record
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.notation import Notation
 from labelsieve.inputs.times import PARTS, read_time
@@ -16,7 +16,6 @@ from labelsieve.inputs.values import (
     DECIMAL_SETTING,
     MAX_BATCH_CELLS,
     MAX_FEATURES,
-    MAX_MAGNITUDE,
     MAX_PREFIX_CHARS,
     as_text,
     looks_like_base64,
@@ -145,6 +144,6 @@ def keep_only(names: set[str], parts: list[Part], found: dict[int, Features]) ->
         if not names.issuperset(chain(part.names, part.categories)):
             kept = tuple(name for name in part.names if name in names)
             words = {name: values for name, values in part.categories.items() if name in names}
-            parts[index] = rows, replace(part, names=kept, numbers=part.columns(kept), categories=words)
+            parts[index] = rows, replace(part, names=kept, numbers=part.aligned(kept), categories=words)
             trimmed += rows
     return trimmed

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labelsieve.core.batch import Batch, Floats, Record, join
+from labelsieve.core.batch import MAX_MAGNITUDE, Batch, Floats, Record, join
 from labelsieve.core.errors import InputError, TaskError
 from labelsieve.core.messages import Event
 from labelsieve.inputs.extraction import (
@@ -31,7 +31,6 @@ from labelsieve.inputs.times import DAY_FIRST, MONTH_FIRST, PARTS
 from labelsieve.inputs.values import (
     MAX_DEPTH,
     MAX_FEATURES,
-    MAX_MAGNITUDE,
     MAX_PREFIX_CHARS,
     MAX_RECORD_BYTES,
     TOO_DEEP,

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from math import nan
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -15,8 +16,8 @@ import numpy as np
 from labelsieve.core.batch import Batch, Record
 from labelsieve.inputs.extraction import filled, text_column
 from labelsieve.inputs.fields import Fields
-from labelsieve.inputs.packing import RecordLayout
-from labelsieve.inputs.values import MAX_FEATURES, MAX_MAGNITUDE, as_text
+from labelsieve.inputs.packing import RecordLayout, sound_rows
+from labelsieve.inputs.values import MAX_FEATURES, as_text
 
 ROWS_AT_A_TIME = 32
 """So few that their numbers are packed and freed while they are still in the processor's cache."""
@@ -57,34 +58,38 @@ def read_flat(
     `records` builds any of them in full, for the few that are wanted.
     """
     layout, names = fields.layout(first)
-    if fields.time or len(fields.text) > 1 or layout.width + len(layout.categorical) > MAX_FEATURES:
+    columns: dict[str, list[Any]] = {key: [] for key in (*layout.categorical, *fields.text, fields.spec.id)}
+    if not _suits(fields, layout):
         return None
-    worded = (*layout.categorical, *fields.text, fields.spec.id)
-    if len({*worded, *layout.scalars, *layout.vectors}) < len((*worded, *layout.scalars, *layout.vectors)):
-        return None
-    types: dict[str, Any] = dict.fromkeys((*first, fields.spec.id), _SCALAR)
-    types |= dict.fromkeys((*fields.text, *(() if fields.named else layout.categorical)), str | None)
-    types |= {key: _SCALAR for key in layout.categorical if key not in types}
-    types |= dict.fromkeys(layout.scalars, float | None)
-    types |= {key: tuple[(float | None,) * length] | None for key, length in layout.vectors.items()}  # type: ignore[misc]
-    columns: dict[str, list[Any]] = {key: [] for key in worded}
     try:
-        packed = bytearray().join(_packed(values, _shape(tuple(types.items())), layout, columns))
+        packed = bytearray().join(_packed(values, _shape(_types(fields, layout, first)), layout, columns))
     except (ValueError, TypeError):
         return None
     numbers = np.frombuffer(packed).reshape(len(values), layout.width)
-    texts = text_column(columns[fields.text[0]]) if fields.text else None
-    if not layout.width:
-        # A record with no feature at all must be rejected, with its reason.
-        if texts is None or None in columns[fields.text[0]]:
-            return None
-    elif not (numbers.max() <= MAX_MAGNITUDE and numbers.min() >= -MAX_MAGNITUDE) and not np.all(
-        np.fmax.reduce(np.abs(numbers), axis=1) <= MAX_MAGNITUDE
-    ):
+    texts = columns[fields.text[0]] if fields.text else [None]
+    # A record with no feature, or with too large a number, must be rejected with its reason.
+    if not (sound_rows(numbers).all() if layout.width else None not in texts):
         return None
     ids = [own or default_id(row) for row, own in enumerate(map(as_text, columns[fields.spec.id]))]
     categories = {names[key]: list(map(fields.category, columns[key])) for key in layout.categorical}
-    return Batch(ids, records, layout.columns(names), numbers, filled(categories), texts)
+    return Batch(ids, records, layout.columns(names), numbers, filled(categories), text_column(texts))
+
+
+def _suits(fields: Fields, layout: RecordLayout) -> bool:
+    """Whether each key becomes at most one thing, and each thing comes from one key."""
+    used = (*layout.scalars, *layout.vectors, *layout.categorical, *fields.text, fields.spec.id)
+    few = layout.width + len(layout.categorical) <= MAX_FEATURES
+    return few and len(set(used)) == len(used) and len(fields.text) <= 1 and not fields.time
+
+
+def _types(fields: Fields, layout: RecordLayout, first: Record) -> tuple[tuple[str, Any], ...]:
+    types: dict[str, Any] = dict.fromkeys((*first, *layout.categorical, fields.spec.id), _SCALAR)
+    # Where the task names no fields, only a string is a category.
+    types |= dict.fromkeys((*fields.text, *(() if fields.named else layout.categorical)), str | None)
+    types |= dict.fromkeys(layout.scalars, float | None)
+    for key, length in layout.vectors.items():
+        types[key] = GenericAlias(tuple, (float | None,) * length) | None
+    return tuple(types.items())
 
 
 def _packed(

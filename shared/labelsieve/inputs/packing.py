@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from labelsieve.core.batch import Floats, Record
-from labelsieve.inputs.values import MAX_MAGNITUDE, lookup, vector_names
+from labelsieve.core.batch import MAX_MAGNITUDE, Bools, Floats, Record
+from labelsieve.inputs.values import lookup, vector_names
 
 # Unlike numpy, struct refuses text, None and a vector of another length.
 _MISFIT = (KeyError, TypeError, OverflowError, struct.error)
@@ -52,9 +52,8 @@ class RecordLayout:
                     continue
             kept.append(row)
         numbers = np.frombuffer(bytearray().join(packed)).reshape(len(kept), self.width)
-        if not kept or (numbers.max() <= MAX_MAGNITUDE and numbers.min() >= -MAX_MAGNITUDE):
+        if not kept or (sound := sound_rows(numbers)).all():
             return kept, numbers
-        sound = np.fmax.reduce(np.abs(numbers), axis=1) <= MAX_MAGNITUDE
         return np.array(kept)[sound].tolist(), numbers[sound]
 
     def _with_these_keys(self, records: Sequence[Record], rows: Sequence[int]) -> Sequence[int]:
@@ -86,6 +85,13 @@ class RecordLayout:
                 raise TypeError
             values += vector
         return struct.pack(f"{len(values)}d", *[nan if value is None else value for value in values])
+
+
+def sound_rows(numbers: Floats) -> Bools:
+    """Those with some number, and none that is too large."""
+    if numbers.max() <= MAX_MAGNITUDE and numbers.min() >= -MAX_MAGNITUDE:
+        return np.ones(len(numbers), dtype=bool)
+    return np.asarray(np.fmax.reduce(np.abs(numbers), axis=1) <= MAX_MAGNITUDE)
 
 
 def _scalar_packer(paths: tuple[str, ...]) -> Callable[[Record], bytes]:

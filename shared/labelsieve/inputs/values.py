@@ -14,7 +14,6 @@ from labelsieve.core.errors import InputError
 MAX_FEATURES = 5000
 MAX_RECORD_BYTES = 500_000
 MAX_DEPTH = 20
-MAX_MAGNITUDE = 1e30
 MAX_PREFIX_CHARS = 200
 """The longest path of a list or an object. Each feature inside repeats it in its name."""
 MAX_BATCH_CELLS = 10_000_000

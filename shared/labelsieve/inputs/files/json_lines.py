@@ -79,7 +79,7 @@ class RecordReader:
         if self._fields.named:
             return
         for name in sorted(self._numeric & self._categorical):
-            column = batch.columns((name,))[:, 0]
+            column = batch.aligned((name,))[:, 0]
             numbers = np.flatnonzero(~np.isnan(column)).tolist()
             words = {row: word for row, word in enumerate(batch.categories.get(name, ())) if word}
             # The stray value is of the rarer kind, or of the only kind that this chunk has.

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelsieve.core.batch import Batch, Floats, Record
+from labelsieve.core.batch import MAX_MAGNITUDE, Batch, Floats, Record
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.fields import Fields, RawFields
 from labelsieve.inputs.files.numbers import NumberParser
@@ -19,7 +19,6 @@ from labelsieve.inputs.files.rows import LabelReader, RowError, row_ids
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.values import (
     MAX_FEATURES,
-    MAX_MAGNITUDE,
     MAX_RECORD_BYTES,
     TOO_LONG,
     as_text,
