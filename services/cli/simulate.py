@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from labelsieve.core.messages import MODEL, Prediction
+from labelsieve.features import TFIDF
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files import load_file
 from labelsieve.inputs.indexed import IndexedFile
@@ -259,7 +260,11 @@ def _overrule(
     options |= {"name": learner} if learner else {}
     if encoder and options.get("name", "sieve") != "sieve":
         raise click.UsageError(f"--encoder is for the learner sieve, not {options['name']}")
-    options |= {"encoder": encoder} if encoder else {}
+    if encoder:
+        # A state is also opened from other directories.
+        options["encoder"] = (
+            str(Path(encoder).absolute()) if encoder != TFIDF and Path(encoder).is_dir() else encoder
+        )
     for setting in settings or ():
         key, _, value = setting.partition("=")
         try:

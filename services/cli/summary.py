@@ -121,7 +121,13 @@ def _labellers(report: Report, answers: dict[str, int]) -> Rows:
 
 
 def _classifiers(status: Status) -> Rows:
-    return [("Classifiers", status.report.carriers())] if status.report and status.report.classifiers else []
+    if not (report := status.report):
+        return []
+    rows = [("Classifiers", report.carriers())] if report.classifiers else []
+    if report.encoder:
+        share = f"about {1 - report.student:.0%} of the texts" if report.student else "every text"
+        rows += [("Encoder", report.encoder), ("", f"it reads {share}")]
+    return rows
 
 
 def _spending(status: Status) -> Rows:

@@ -110,6 +110,7 @@ class TrainerAgent:
         # 1. Fence the other trainers, and migrate.
         store = await self._run(self._fence)
         stored = await self._run(store.length)
+        log.info("rebuilding the model from %d ledger entries", stored)
         # 2. Give the store and the changelog each what only the other has.
         changelog = Changelog(store, partial(self._writer.send_from_thread, self._host.topics.ledger))
         transport = await self._restore(store, changelog)

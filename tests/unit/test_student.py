@@ -1,3 +1,5 @@
+from concurrent.futures import Future
+from types import SimpleNamespace
 from zlib import crc32
 
 import numpy as np
@@ -39,6 +41,7 @@ def test_the_encoder_reads_only_what_the_student_leaves(learner, monkeypatch):
     left = np.array(mixed(50, 2).texts)[~model.student.answers(mixed(50, 2))[0]]
     assert set(read) <= set(left)
     assert len(left) < 50
+    assert learner.insight().student == pytest.approx(1 - len(left) / 100, abs=0.15)
     assert model.assess(events([{"text": "Which trains leave for Lisbon tonight?"}])).unfamiliar.all()
 
 
@@ -66,3 +69,11 @@ def test_there_is_no_student_where_it_would_cost_accuracy(learner):
     found = learner.current_fit()
     assert student.Student.fit(found.data, found.model)
     assert student.Student.fit(found.data, Erratic(KINDS, {}, {}, found.model.donors)) is None
+
+
+def test_the_stored_model_stands_while_a_first_fit_is_slow(learner, monkeypatch):
+    monkeypatch.setattr("labelsieve.learners.learner.BACKGROUND_ROWS", 10)
+    monkeypatch.setattr("labelsieve.learners.learner.FIRST_FIT_SECONDS", 0)
+    stored = object()
+    learner.refit_in(SimpleNamespace(submit=lambda work: Future()), stored)
+    assert learner.model() is stored

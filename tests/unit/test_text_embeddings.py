@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from click.testing import CliRunner
+from labelsieve_services.cli import main
 
 from labelsieve import Loop, Task
 from labelsieve.core.errors import TaskError
@@ -103,6 +107,8 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 def test_a_missing_or_broken_model_is_named(tmp_path):
     with pytest.raises(TaskError, match="is not a folder"):
         sentence_encoder(str(tmp_path / "absent"))
+    with pytest.raises(TaskError, match="no revision"):
+        sentence_encoder(NAME + "@")
     with pytest.raises(TaskError, match=r"must hold tokenizer\.json"):
         sentence_encoder(str(tmp_path))
     for name in ("model.onnx", "tokenizer.json"):
@@ -160,3 +166,27 @@ def test_external_weights_are_found_through_the_hubs_links(encoder, folder, tmp_
     (snapshot / "tokenizer.json").symlink_to(folder / "tokenizer.json")
     assert (snapshot / "onnx/model.onnx").stat().st_size < 1e6
     assert sentence_encoder(str(snapshot)).encode(TEXTS[:1])[0] @ encoder.encode(TEXTS[:1])[0] > 0.99
+
+
+def test_a_folder_is_found_beside_its_task_and_a_change_in_it_is_noticed(folder, tmp_path, monkeypatch):
+    shutil.copytree(folder, tmp_path / "model", copy_function=os.symlink)
+    (tmp_path / "task.toml").write_text('name = "t"\nlearner.encoder = "model"')
+    task, records = Task.load(tmp_path / "task.toml"), tickets("billing", 3, 0) + tickets("bug", 3, 0)
+    with Loop(task, tmp_path / "state") as loop:
+        loop.add_examples(records, ["billing"] * 3 + ["bug"] * 3)
+        before = loop.status().report.encoder
+    assert before.startswith(f"{tmp_path / 'model'}@sha256-")
+    monkeypatch.setattr(embeddings, "_encoders", {})
+    (tmp_path / "model/sentence_bert_config.json").write_text('{"max_seq_length": 8}')
+    refused = CliRunner().invoke(
+        main, ["predict", str(lines(tmp_path, records)), "--state", tmp_path / "state"]
+    )
+    assert "now holds another model" in refused.output
+    with Loop(task, tmp_path / "state") as loop:
+        assert loop.predict(records[:1])[0].label == "billing"
+        assert loop.status().report.encoder != before
+
+
+def lines(folder, records):
+    (path := folder / "records.jsonl").write_text("\n".join(map(json.dumps, records)))
+    return path

@@ -1,5 +1,6 @@
 """A sentence model's files, from the Hugging Face hub or a folder, and the settings that come with them."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from labelsieve.core.errors import TaskError
 MAX_TOKENS = 256
 PLAIN = "#plain"
 """Ends the name of a model that is read in full precision and without its settings, as format 1 did."""
+DIGEST = "@sha256-"
+"""In a folder's name, what a commit is in a hub name."""
 POOLINGS = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
 POOLINGS |= {mode: f"{mode}_tokens" for mode in ("mean_sqrt_len", "weightedmean")} | {
     "lasttoken": "lasttoken"
@@ -19,12 +22,13 @@ POOLINGS |= {mode: f"{mode}_tokens" for mode in ("mean_sqrt_len", "weightedmean"
 _QUANTISED, _FULL, _TOKENIZER = "model_quantized.onnx", "model.onnx", "tokenizer.json"
 _POOLING, _PROMPTS = "1_Pooling/config.json", "config_sentence_transformers.json"
 _LENGTH = "sentence_bert_config.json"
+_OTHERS = (_TOKENIZER, _POOLING, _PROMPTS, _LENGTH)
 
 
 @dataclass(frozen=True)
 class SentenceModel:
     name: str
-    """With the commit that a hub name stood for, so that whoever loads this name gets the same files."""
+    """With its commit or its digest, so that whoever loads this name gets the same files."""
     weights: Path
     tokenizer: Path
     poolings: tuple[str, ...] = ("mean",)
@@ -38,7 +42,10 @@ def find_model(name: str) -> SentenceModel:
     """`name` is a folder, or a hub name that may end in @revision."""
     plain, name = name.endswith(PLAIN), name.removesuffix(PLAIN)
     files = [_FULL] if plain else [_QUANTISED, _FULL]
-    if not (folder := Path(name).expanduser()).is_dir():
+    name, _, pinned = name.partition(DIGEST)
+    if not (local := (folder := Path(name).expanduser()).is_dir()):
+        if pinned or folder.exists() or name.startswith((".", "/", "~")):
+            raise TaskError(f"encoder {name!r} is not a folder: there is none at {folder.absolute()}")
         folder = _download(name, files)
         name = f"{name.partition('@')[0]}@{folder.name}"
     weights = [path for file in files for path in (folder / "onnx" / file, folder / file) if path.is_file()]
@@ -49,6 +56,13 @@ def find_model(name: str) -> SentenceModel:
         )
     if plain:
         return SentenceModel(name + PLAIN, weights[0], folder / _TOKENIZER)
+    if local:
+        digest = _digest(
+            [*sorted(weights[0].parent.glob(f"{weights[0].name}*")), *(folder / f for f in _OTHERS)]
+        )
+        if pinned not in ("", digest):
+            raise TaskError(f"encoder {name!r} now holds another model than {DIGEST[1:]}{pinned}")
+        name += DIGEST + digest
     pooling, prompting, reading = (_settings(folder / file) for file in (_POOLING, _PROMPTS, _LENGTH))
     prompts = {key.lower(): prompt for key, prompt in (prompting.get("prompts") or {}).items()}
     return SentenceModel(
@@ -68,11 +82,13 @@ def _download(name: str, files: list[str]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    repository, _, revision = name.partition("@")
+    repository, at, revision = name.partition("@")
+    if at and not revision:
+        raise TaskError(f"encoder {name!r} has no revision after its @")
     try:
         for file in files:
             # The star takes in an external file of weights.
-            wanted = [f"onnx/{file}*", _TOKENIZER, _POOLING, _PROMPTS, _LENGTH]
+            wanted = [f"onnx/{file}*", *_OTHERS]
             with disable_progress_bars():
                 folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
             if (folder / "onnx" / file).is_file():
@@ -80,9 +96,17 @@ def _download(name: str, files: list[str]) -> Path:
     except (OSError, ValueError) as error:
         raise TaskError(
             f"encoder {name!r} is not a folder, and the Hugging Face hub did not give it "
-            f"({type(error).__name__}); check the name, the revision and the connection"
+            f"({type(error).__name__}); check the name, {'the revision, ' * bool(at)}and the connection"
         ) from error
     return folder
+
+
+def _digest(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, files):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def _settings(path: Path) -> dict[str, Any]:

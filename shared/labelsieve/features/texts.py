@@ -11,6 +11,7 @@ from labelsieve.core.batch import Arrays, Floats, Ints
 from labelsieve.features import TFIDF
 from labelsieve.features.embeddings import sentence_encoder
 from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
+from labelsieve.features.sentence_models import DIGEST
 
 GRAM_CHARACTERS = 300
 """N-grams make up for a short text's few words. Further on they would only multiply the work."""
@@ -75,5 +76,8 @@ class TextEncoder:
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        if DIGEST in settings["encoder"]:
+            # A folder may have changed. The model is then refused as it loads, and the trainer makes another.
+            sentence_encoder(settings["encoder"])
         counts = arrays["terms"], arrays["frequencies"], settings["documents"]
         return cls(settings["encoder"], *counts, settings["grams"])

@@ -91,6 +91,8 @@ class Insight:
     """The labellers who seem to answer at random."""
     classifiers: Mapping[str, float] = field(default_factory=dict)
     """The share of the model that each classifier carries."""
+    student: float = 0.0
+    """The share of texts that were answered without the encoder, when the student was last fitted."""
 
 
 @dataclass(frozen=True, slots=True)

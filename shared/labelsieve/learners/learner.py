@@ -1,6 +1,7 @@
 """The learner that the loop drives: what it holds, when it fits again, and what it reports."""
 
 from collections.abc import Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ MAX_WAITING = 500
 """The latest open questions, with which a new one is compared."""
 REFIT_SHARE, REFIT_AT_MOST = 0.2, 2000
 """A refit is due when this share of the rows has changed. So all refits cost about five times the last."""
+FIRST_FIT_SECONDS = 15
+"""A new trainer waits so long for a small fit. Then the stored model stands, as an encoder may be slow."""
 FINISH_SHARE = 0.02
 NEW_TEXTS = 100
 """It is also due when half of the unlabelled texts are new, and at least this many."""
@@ -108,7 +111,9 @@ class SieveLearner(Learner):
         self._adopt(wait=False)
         if self._refit is None and rows.answers.labelled.any() and (self._behind or self._is_due()):
             self._start_refit()
-            self._adopt(wait=self._fit is None and (self._standing is None or len(rows) <= REFIT_AT_MOST))
+            if self._refit and self._fit is None and len(rows) <= REFIT_AT_MOST:
+                futures.wait([self._refit], FIRST_FIT_SECONDS)
+            self._adopt(wait=self._fit is None and self._standing is None)
         return self._fit
 
     def _can_update(self, fit: Fit, changed: Ints) -> bool:
@@ -178,7 +183,10 @@ class SieveLearner(Learner):
         if (fit := self.current_fit()) is None:
             return Insight()
         labellers, shares = self._verdicts_of(fit).labellers, fit.committee.shares()
-        return replace(labellers, drift=_drift(fit), excluded=_useless(fit), classifiers=shares)
+        student = fit.model.student.coverage if fit.model.student else 0.0
+        return replace(
+            labellers, drift=_drift(fit), excluded=_useless(fit), classifiers=shares, student=student
+        )
 
     def out_of_sample(self, keys: Sequence[str]) -> Mapping[str, str]:
         if (fit := self.current_fit()) is None:

@@ -33,6 +33,8 @@ class Student:
     bars: Floats
     """For each class, the lead over the next at which it answers."""
     sharpness: float
+    coverage: float = 0.0
+    """The share of the held-out texts that it answered."""
 
     @classmethod
     def fit(cls, data: TrainingSet, teacher: Model) -> Self | None:
@@ -58,7 +60,8 @@ class Student:
             return None
         bars = np.append(np.full(data.classes, leads[answered[-1]]), np.inf)
         predictor = replace(blank, coefficients=linear.train(matrix, lessons, weights))
-        return cls(predictor, bars, _sharpness(logits[answered, :-1], probabilities[answered]))
+        sharpness = _sharpness(logits[answered, :-1], probabilities[answered])
+        return cls(predictor, bars, sharpness, len(answered) / HELD_OUT)
 
     def answers(self, events: Batch) -> tuple[Bools, Floats]:
         """Which events it is sure of, and the probabilities of all."""

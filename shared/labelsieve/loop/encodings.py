@@ -24,6 +24,7 @@ def drop_encodings(store: Store) -> None:
 class KeptEncodings:
     def __init__(self, name: str, store: Store) -> None:
         self._encoder, self._kept = sentence_encoder(name), Kept()
+        self.name = self._encoder.name
         self._encoder.consult(self._kept)
         self._entry = np.dtype([("key", "V16"), ("vector", "f2", self._encoder.width)])
         # A name may come to mean another model, so the model is known by what it says.

@@ -159,6 +159,8 @@ class Publisher:
             pinned=trainer.pinned.version if trainer.pinned else None,
             better_model=self._regression.better_model(),
             classifiers=dict(insight.classifiers),
+            encoder=trainer.encodings.name if trainer.encodings else None,
+            student=insight.student,
             calls={name: budget.status(now, seen) for name, budget in ledger.calls.items()},
             comparison=compare(trainer.task, cases, trainer.learner.verdicts()) if cases else [],
         )

@@ -66,6 +66,10 @@ class Report(Struct, frozen=True):
     """The labellers who seem to answer at random, and get almost no questions."""
     classifiers: dict[str, float] = {}
     """The share of the model that each carries."""
+    encoder: str | None = None
+    """The sentence model, with its commit or its digest."""
+    student: float = 0.0
+    """The share of texts that are answered without it."""
     pinned: int | None = None
     """The kept model that is served in place of the latest."""
     better_model: BetterModel | None = None

@@ -293,8 +293,11 @@ class Task(Struct, frozen=True, kw_only=True):
             # A bare word is the name of a dataset.
             return str(path.resolve().parent / name) if name and Path(name).suffix else name
 
+        encoder = task.learner.get("encoder", "tfidf")
+        is_folder = isinstance(encoder, str) and encoder != "tfidf" and (path.parent / encoder).is_dir()
         return structs.replace(
             task,
+            learner=task.learner | ({"encoder": str(path.resolve().parent / encoder)} if is_folder else {}),
             examples=beside(task.examples),
             held_out=beside(task.held_out),
             simulation=structs.replace(task.simulation, data=beside(task.simulation.data)),
