@@ -148,3 +148,11 @@ def test_simulate_replays_one_labeller_in_a_cascade(tmp_path):
     assert 50 <= result["calls"] == result["labels"] <= 60
     assert "are: bad, good" in run("simulate", file, "--labeller", "god", code=1).output
     assert "is an input" in run("simulate", file, "--predictions", file, code=1).output
+
+
+def test_a_call_that_is_out_when_its_event_is_erased_stays_counted(endpoint):
+    endpoint.delay = 1
+    with with_examples(cascade(endpoint, routing={"wait": "0.1s"})) as loop:
+        loop.classify([{"id": "gone", "x": 5, "y": 0}])
+        loop.maintenance.erase("id", "gone")
+        assert loop.status().language_models["llm"].calls == len(endpoint.requests) == 1

@@ -108,6 +108,9 @@ def remains_of(history: History) -> Erased:
             charges.append(
                 Charge(question.purpose, question.asked_at, question.to, bool(question.notes.sampling))
             )
+        # Its reply will be refused, so it can never be found to have cost nothing.
+        if question.to and not reply:
+            counts[f"{CALLS_PREFIX}{question.to}:charged"] += 1
     for name, count in (+history.tally()).items():
         spending = name.endswith(("_questions", "_answered")) and ":" not in name
         if (
