@@ -135,7 +135,10 @@ class ReplicatedFaults(NetworkFaults):
             self._wait_in_sync()
 
     def kill_two_brokers(self):
-        for broker in self.random.sample(self.rig.kafka.brokers, 2):
+        """The survivor leads the fewest events, or a learner might have no outage to report."""
+        (events,) = self._ask(lambda admin: admin.describe_topics([self.rig.topic("events")]))
+        leaders = [self._broker(part["leader_id"]) for part in events["partitions"]]
+        for broker in sorted(self.random.sample(self.rig.kafka.brokers, 3), key=leaders.count)[1:]:
             broker.kill()
         self._wait_out("Kafka")
         self.rig.kafka.start()
