@@ -47,7 +47,10 @@ class Faults:
         """The next service to pass this point of its commit order kills itself."""
         order = self.rig.task_file.with_name(point)
         order.touch()
-        if point == "taking-over":
+        # While a model is pinned, only a new trainer is sure to publish.
+        if point == "taking-over" or (
+            point == "model-published" and until(self.rig.status, "Redis").report.pinned
+        ):
             (trainer := self.rig.trainer()).stop()
             trainer.start(wait=False)
         until(lambda: any(service.exit_code == -9 for service in self.rig.services), f"a death at {point}")
