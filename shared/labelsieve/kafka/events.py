@@ -60,7 +60,7 @@ class EventDecoder:
             return Decoded(events, list(zip(records, repeat(0))), [], counts, {})
         rows, origins, refused = self._unwrap(records, counts)
         id_of = self.fields.id_of
-        ids = [id_of(data) or _default_id(*origin) for data, origin in zip(rows, origins, strict=True)]
+        ids = [id_of(data) or default_id(*origin) for data, origin in zip(rows, origins, strict=True)]
         versions, incomplete = self._recognise(rows, ids)
         events, problems = self.fields.sift(rows, ids)
         if problems := problems | incomplete:
@@ -80,7 +80,7 @@ class EventDecoder:
         if (first := self.envelopes.first_if_plain(values, [record.headers for record in records])) is None:
             return None
         rows = LazyRecords(lambda row: self.fields.kept(msgspec.json.decode(values[row])), range(len(values)))
-        return read_flat(self.fields, values, first, rows, lambda row: _default_id(records[row], 0))
+        return read_flat(self.fields, values, first, rows, lambda row: default_id(records[row], 0))
 
     def _unwrap(
         self, records: Sequence[ConsumerRecord], counts: dict[int, Counter[str]]
@@ -115,7 +115,8 @@ class EventDecoder:
         return versions, incomplete
 
 
-def _default_id(record: ConsumerRecord, row: int) -> str:
+def default_id(record: ConsumerRecord, row: int) -> str:
+    """For an event that has no id of its own."""
     return f"{record.topic}:{record.partition}:{record.offset}:{row}"
 
 

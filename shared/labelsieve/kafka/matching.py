@@ -11,7 +11,7 @@ from labelsieve.core.messages import Condition, Event, Outcome, read_reply
 from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.versions import RowVersions
-from labelsieve.kafka.events import EventDecoder
+from labelsieve.kafka.events import EventDecoder, default_id
 from labelsieve.kafka.health import Health
 from labelsieve.kafka.scan import scanner
 from labelsieve.kafka.topics import Topics
@@ -27,7 +27,7 @@ def match_topics(task: Task, condition: Condition, answers_read: int) -> Matcher
     def events_in(record: ConsumerRecord) -> Iterator[Event]:
         if record.topic == topics.events:
             for row, data in enumerate(decoder.rows_of(record.value, record.headers)):
-                name = fields.id_of(data) or f"{record.topic}:{record.partition}:{record.offset}:{row}"
+                name = fields.id_of(data) or default_id(record, row)
                 if type(data) is Version:
                     # A scorer fills in the long columns that an update leaves out.
                     with suppress(InputError):
