@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelsieve.features.hashing import TERMS, hashed_counts
+from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
 from labelsieve.features.words import CHUNK_CHARACTERS, MAX_CHARACTERS, passages
 
 
@@ -76,7 +76,7 @@ def test_only_the_start_of_a_long_text_is_read():
     start = "word " * (MAX_CHARACTERS // 5)
     assert same(hashed_counts([start + "tail " * 100_000]), hashed_counts([start]))
     # Normalising turns this one character into eighteen.
-    assert hashed_counts(["\ufdfa" * MAX_CHARACTERS] * 5).sum(axis=1).max() < 4 * MAX_CHARACTERS
+    assert hashed_counts(["\ufdfa" * MAX_CHARACTERS] * 5)[:, :WIDTH].sum(axis=1).max() < 3 * MAX_CHARACTERS
 
 
 def test_another_process_gives_the_same_columns():
