@@ -90,13 +90,13 @@ class CoupledSVC(ClassifierMixin, BaseEstimator):
         self.penalty = penalty
         self.gamma = gamma
 
-    def fit(self, X: Floats, y: Ints) -> Self:  # noqa: N803 (scikit-activeml passes X by name)
+    def fit(self, X: Floats, y: Ints) -> Self:
         svm = SVC(C=self.penalty, gamma=self.gamma, decision_function_shape="ovo")
         self.classes_ = np.unique(y)
         self.probabilities_ = classifiers.fit(svm, X, y, np.ones(len(y)), 0)
         return self
 
-    def predict_proba(self, X: Floats) -> Floats:  # noqa: N803
+    def predict_proba(self, X: Floats) -> Floats:
         return self.probabilities_(X)
 
 

@@ -11,11 +11,12 @@ from .clean import clean
 from .erase import erase
 from .init import init
 from .maintain import backlog, classes, import_labels, labellers, models
+from .predict import predict
 from .reproduce import reproduce
 from .run import run
 from .serve import serve
 from .simulate import demo, simulate
-from .state import export, predict, rebuild, status
+from .state import export, rebuild, status
 from .users import user
 
 

@@ -23,6 +23,7 @@ from labelsieve.maintenance.given import without_labels
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting import sentences
 from labelsieve.reporting.sentences import counted
+from labelsieve.serving.model_file import day
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer
@@ -275,7 +276,7 @@ def remove(task: Maintenance, name: str) -> None:
 
 @click.group()
 def models() -> None:
-    """List the kept models, or serve an earlier one."""
+    """List the kept models, serve an earlier one, or export the served one."""
 
 
 @models.command("list")
@@ -298,6 +299,21 @@ def list_models(task: Maintenance, as_json: bool) -> None:
         for model in kept
     ]
     _table(("Version", "Made (UTC)", "Labels", "Accuracy", ""), rows)
+
+
+@models.command("export")
+@click.argument("file", type=FILE)
+@on_task
+def export_model(task: Maintenance, file: Path) -> None:
+    """Write the served model to FILE, such as MODEL.labelsieve, for `predict --model` and Python."""
+    manifest = task.export_model(file)
+    say(f"Wrote model {manifest.version} to {file} ({file.stat().st_size / 1e6:,.1f} MB).")
+    if certificate := manifest.certificate:
+        checked = day(certificate.checked_at)
+        say(f"Its sure predictions are certified at {certificate.precision:g}, by audits up to {checked}.")
+    else:
+        say("It has no certificate, so none of its predictions is sure.")
+    say("It holds values and words of labelled events, and `erase` cannot reach it.")
 
 
 @models.command()

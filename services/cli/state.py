@@ -1,7 +1,6 @@
-"""The commands that work on a task's stored state: predict, status, export and rebuild."""
+"""The commands that work on a task's stored state: status, export and rebuild."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -9,54 +8,22 @@ import msgspec
 from msgspec import structs
 from threadpoolctl import threadpool_limits
 
-from labelsieve.core.batch import in_parts
 from labelsieve.core.errors import ModelError, TaskError
-from labelsieve.inputs.files import read_file
 from labelsieve.inputs.replay import task_held_out
-from labelsieve.inputs.schema import Schema
 from labelsieve.learners import LEARNERS
 from labelsieve.ledger import migrations
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.reporting.export import Format, export_file, export_text, format_of
 from labelsieve.reporting.sentences import counted
 from labelsieve.reporting.status import read_status
-from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.release import Release
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.training.trainer import Trainer
 
 from .options import FILE, json_option, opened, state_option, task_option
-from .schema import encoding_option, for_later_file, overruled
 from .summary import print_status
 
 _UNUSABLE = "events in the ledger do not have the task's fields"
-
-
-@click.command()
-@click.argument("file", type=FILE)
-@state_option
-@task_option
-@encoding_option
-@click.option("--probabilities", "every_class", is_flag=True, help="Add each class's probability.")
-def predict(file: Path, state: Path | None, task_file: Path | None, every_class: bool) -> None:
-    """Print one JSON line for each row of FILE, in order: id, label, confidence, sure and unfamiliar."""
-    with opened(state, task_file) as (task, store):
-        release = Predictor(store).release
-    spec = overruled(task.input if task_file else for_later_file(task.input))
-    fields, warned = Schema(spec, release.schema.numbers), False
-    top = len(release.model.classes) if every_class else task.routing.top_classes
-    predictor = Predictor(replace(release, schema=fields, top_classes=top))
-    for events in (part for chunk in read_file(file, fields) for part in in_parts(chunk.events)):
-        if (warning := events.lacks(release.features)) and not warned:
-            known = {path.partition(".")[0] for path in fields.paths} | fields.paths
-            if fields.named and (new := [key for key in events.records[0] if key not in known]):
-                warning += f"; the model does not know {', '.join(map(repr, new[:5]))}"
-            click.echo(f"Warning: {file}: {warning}", err=True)
-            warned = True
-        lines = msgspec.to_builtins(predictor.predict_batch(events))
-        for line in lines:
-            del line["model"]
-        click.echo(msgspec.json.Encoder().encode_lines(lines), nl=False)
 
 
 @click.command()

@@ -10,7 +10,7 @@ from labelsieve.assurance.quality import Confusion
 from labelsieve.assurance.routing_status import RoutingStatus
 from labelsieve.core.batch import Batch, Record
 from labelsieve.core.errors import InputError, LabelsieveError, ModelError, StoreError, TaskError
-from labelsieve.core.messages import Answer, Event, Label, Outcome, Position, Prediction, Question
+from labelsieve.core.messages import Answer, Event, Label, Outcome, Position, Prediction, Question, Reason
 from labelsieve.reporting.status import Status, Totals
 from labelsieve.runtime.extras import needing_services
 from labelsieve.serving.scores import Scores
@@ -19,21 +19,29 @@ from labelsieve.training.groups import Group
 from labelsieve.training.report import Report
 
 if TYPE_CHECKING:
+    from labelsieve import spark as spark
+    from labelsieve.embedded.estimator import SieveClassifier
     from labelsieve.embedded.loop import Loop
     from labelsieve.kafka.backlog import label_backlog as label_backlog
     from labelsieve.kafka.maintenance import maintain as maintain
     from labelsieve.kafka.maintenance import predictor_for as predictor_for
-    from labelsieve.maintenance.cleaning import clean
+    from labelsieve.maintenance.cleaning import Cleaned, clean
     from labelsieve.maintenance.jobs import Maintenance
+    from labelsieve.reporting.export import Labels
+    from labelsieve.serving.predictions import Predictions
     from labelsieve.serving.predictor import Predictor
     from labelsieve.training.purge import Erasure
 
 # These bring pyarrow, which a program that only handles messages does not need.
 _ON_DEMAND = {
+    "Cleaned": "maintenance.cleaning",
     "Erasure": "training.purge",
+    "Labels": "reporting.export",
     "Loop": "embedded.loop",
     "Maintenance": "maintenance.jobs",
+    "Predictions": "serving.predictions",
     "Predictor": "serving.predictor",
+    "SieveClassifier": "embedded.estimator",
     "clean": "maintenance.cleaning",
     "label_backlog": "kafka.backlog",
     "maintain": "kafka.maintenance",
@@ -45,6 +53,7 @@ __all__ = [
     "AuditedAccuracy",
     "Batch",
     "BudgetStatus",
+    "Cleaned",
     "Confusion",
     "Erasure",
     "Estimate",
@@ -52,6 +61,7 @@ __all__ = [
     "Group",
     "InputError",
     "Label",
+    "Labels",
     "LabelsieveError",
     "Loop",
     "Maintenance",
@@ -59,12 +69,15 @@ __all__ = [
     "Outcome",
     "Position",
     "Prediction",
+    "Predictions",
     "Predictor",
     "Question",
+    "Reason",
     "Record",
     "Report",
     "RoutingStatus",
     "Scores",
+    "SieveClassifier",
     "Status",
     "StoreError",
     "Task",
@@ -75,6 +88,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "spark":
+        return import_module(f"{__name__}.spark")
     if name in _ON_DEMAND:
         with needing_services():
             return getattr(import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)

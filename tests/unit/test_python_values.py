@@ -130,14 +130,3 @@ def test_true_and_false_are_the_classes_1_and_0():
     loop.add_examples([{"x": 1}, {"x": 2}], [True, np.False_])
     loop.maintenance.import_labels([{"x": 3}], [True], labeller="old")
     assert loop.maintenance.classes() == {"0": 1, "1": 2}
-
-
-def test_a_data_frame_is_told_how_to_become_records():
-    class DataFrame(list):
-        columns = ("x",)
-
-    loop = make_loop()
-    loop.add_examples([{"x": 1}, {"x": 2}], "ab")
-    for use in (loop.predict, loop.classify):
-        with pytest.raises(InputError, match=r'pass \.to_dict\("records"\)'):
-            use(DataFrame("x"))

@@ -25,6 +25,7 @@ MODEL = "model"
 """The `source` of a prediction that no labeller decided."""
 OUTCOME = "outcome"
 """The `routing.reference` under which outcomes answer the audits."""
+MAX_REASONS = 20
 MAX_WEIGHT = 1e9
 Weight = Annotated[float, Meta(ge=1, le=MAX_WEIGHT)]
 
@@ -56,6 +57,15 @@ class Position(Struct, frozen=True, gc=False):
     """The start of Kafka's id for the topic, which changes when the topic is deleted and created again."""
 
 
+class Reason(Struct, frozen=True, gc=False):
+    """A field's value, or a word of a text, that speaks for the predicted label."""
+
+    field: str
+    value: str
+    weight: float
+    """How far the label's log-odds fall when this alone is taken out. A weight of 0.69 halves its odds."""
+
+
 class Prediction(Struct, omit_defaults=True, gc=False):
     """The label that an event was given, and how far to trust it. With no model yet, the label is None."""
 
@@ -75,6 +85,8 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     probabilities: dict[str, float] | None = None
     source: str | None = None
     """If the task defers, who decided the label: "model", or a labeller's name."""
+    reasons: list[Reason] | None = None
+    """If they were asked for, what most moved the model towards the label, strongest first."""
 
 
 class Sampling(Struct, frozen=True):

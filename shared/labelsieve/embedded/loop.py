@@ -1,7 +1,7 @@
 """`Loop`: a scorer and a trainer in one process, for use from Python."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
@@ -11,14 +11,15 @@ import msgspec
 import numpy as np
 
 from labelsieve.asking.asker import Audience
-from labelsieve.core.batch import Batch, Record
+from labelsieve.core.batch import Batch
 from labelsieve.core.classes import read_label
 from labelsieve.core.entries import Amendment
 from labelsieve.core.errors import InputError, ModelError, StoreError
 from labelsieve.core.keys import event_key
-from labelsieve.core.messages import Answer, Event, Label, Outcome, Prediction, Question, read_reply
+from labelsieve.core.messages import Answer, Event, Outcome, Prediction, Question, read_reply
 from labelsieve.core.values import plain_value
 from labelsieve.embedded.transport import LocalTransport
+from labelsieve.inputs.frames import Records, records_of, values_of
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.replay import task_examples, task_held_out
 from labelsieve.learners import learner_for
@@ -26,8 +27,10 @@ from labelsieve.ledger import migrations
 from labelsieve.ledger.ledger import Ledger, all_histories
 from labelsieve.ledger.store import Span, stored_task
 from labelsieve.maintenance.jobs import Maintenance
+from labelsieve.reporting.export import Labels
 from labelsieve.reporting.status import Status, read_status
 from labelsieve.serving.deferral import Decision, Deferral
+from labelsieve.serving.predictions import Predictions
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
@@ -99,23 +102,24 @@ class Loop:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add_examples(self, records: Sequence[Record], labels: Sequence[str | int]) -> None:
+    def add_examples(self, records: Records, labels: Iterable[str | int]) -> None:
         """Record trusted labels, without spending any budget. They may name new classes."""
-        if len(records) != len(labels):
-            raise InputError(f"there are {len(records)} records and {len(labels)} labels")
-        events = self.trainer.schema.batch(records)
+        events = self.trainer.schema.batch(records_of(records)[0])
+        names = list(map(_label, values_of(labels, len(events))))
         events = replace(events, ids=[self.fields.id_of(r) or event_key("", r) for r in events.records])
-        self.trainer.add_examples(Labelled(events, list(map(_label, labels)), [()] * len(labels)))
+        self.trainer.add_examples(Labelled(events, names, [()] * len(names)))
 
-    def classify(self, records: Sequence[Record]) -> list[Prediction]:
+    def classify(self, records: Records) -> Predictions:
         """Predict the next events of the stream. They earn budget, and `ask` may choose them.
 
         With `routing.defer` it returns when the deferred ones are decided, within `routing.wait`.
         """
         self._turn()
         seen, release = self.ledger.events_seen(), self.trainer.release
-        events = (release.schema if release else self.fields).batch(records, start=seen + 1)
-        return self._predictions(events, self._score(events, "calls", seen, published=True))
+        rows, origin = records_of(records)
+        events = (release.schema if release else self.fields).batch(rows, start=seen + 1)
+        scores = self._score(events, "calls", seen, published=True)
+        return Predictions(self._predictions(events, scores), origin)
 
     def step(self, events: Batch, source: str, start: int, *, published: bool = True) -> Scores:
         """Score rows of a file, numbered from `start`, as the stream's next events. Each earns budget once.
@@ -126,12 +130,15 @@ class Loop:
         self._turn()
         return self._score(events, source, start, published)
 
-    def predict(self, records: Sequence[Record]) -> list[Prediction]:
-        """Predict events that are no part of the stream. They earn no budget, and are never asked about."""
+    def predict(self, records: Records, *, explain: int | None = None) -> Predictions:
+        """Predict events that are no part of the stream. They earn no budget, and are never asked about.
+
+        `explain` is how many reasons each prediction carries. By default it is the task's `routing.explain`.
+        """
         self._turn()
         if self.trainer.release is None:
             raise ModelError("there is no model yet: add examples, or answer some questions")
-        return Predictor(self.trainer.release).predict(records)
+        return Predictor(self.trainer.release).predict(records, explain=explain)
 
     def ask(self, *, final: bool = False, wait: bool = True) -> list[Question]:
         """Return new questions for people, whose cost is already charged to their budgets.
@@ -185,10 +192,10 @@ class Loop:
             raise InputError(f"the outcome of event {event.id!r} has no label")
         self.receive([Outcome(name, Event(event.id, self.fields.plain(event.data)))])
 
-    def labels(self) -> Iterator[Label]:
+    def labels(self) -> Labels:
         """The best label for each event that has any."""
         self._turn()
-        return self.trainer.labels()
+        return Labels(self.trainer.labels())
 
     def groups(self) -> list[Group]:
         """Recent events that are unfamiliar or fit no class, in groups that may be new classes."""
@@ -196,6 +203,7 @@ class Loop:
         return read_groups(self.store)
 
     def status(self) -> Status:
+        """The task's totals, its cost and the trainer's report. A notebook shows it as a page."""
         self.save()
         return read_status(self.task, self.store)
 
@@ -206,6 +214,7 @@ class Loop:
         self.trainer.save()
 
     def close(self) -> None:
+        """Store the model and let go of the state folder. Leaving a `with` block does this too."""
         if self._closed:
             return
         self._closed = True

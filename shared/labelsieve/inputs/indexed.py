@@ -4,7 +4,6 @@ import difflib
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from labelsieve.core.batch import Batch
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event, Vote
 from labelsieve.core.values import MISSING
-from labelsieve.inputs.files import load_file, read_file
+from labelsieve.inputs.files import Source, load_file, read_file
 from labelsieve.inputs.labelled import Labelled, join_labelled
 from labelsieve.inputs.schema import Schema
 
@@ -23,7 +22,7 @@ _SHOWN = 5
 class IndexedFile:
     """A file with the `labels`, `answers` and `take` of a Labelled, whose events stay on disk."""
 
-    def __init__(self, path: Path, fields: Schema) -> None:
+    def __init__(self, path: Source, fields: Schema) -> None:
         """Read the whole file once, so that a bad row is reported before any work starts."""
         self.path, self._fields = path, fields
         self.labels: list[str | None] = []

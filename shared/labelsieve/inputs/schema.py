@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Self
 
@@ -116,10 +116,6 @@ class Schema(Fields):
 
         Unless `ids` are given, a record with no id of its own takes its number, counted from `start`.
         """
-        if isinstance(records, Mapping | str):
-            raise InputError("records should be a list of dicts; put a single one in a list")
-        if hasattr(records, "columns"):
-            raise InputError('records should be a list of dicts; for a DataFrame, pass .to_dict("records")')
         plain = list(map(self.plain, records))
         ids = ids or [self.id_of(record) or str(number) for number, record in enumerate(plain, start)]
         batch, problems = self.sift(plain, ids)
@@ -144,6 +140,21 @@ class Schema(Fields):
     def of_events(self, events: Sequence[Event]) -> Batch:
         """Parse events that were accepted earlier. Only those that lack the present fields are left out."""
         return self._parse([event.data for event in events], [event.id for event in events])[0]
+
+    def used_columns(self, names: list[str]) -> list[str]:
+        """Those of a table's columns that predicting needs. A warehouse's table may have many more.
+
+        If a feature is missing they are all kept, so that the error can list them.
+        """
+        if not self.named or self.missing_columns(names):
+            return names
+        used = set[str]().union(*map(_holders, (*self.feature_paths, self.spec.id, *self.pass_through)))
+        return [name for name in names if fold(name) in used]
+
+    def missing_columns(self, names: list[str]) -> list[str]:
+        """The features that the task names and that a table with these columns lacks."""
+        present = set(map(fold, names))
+        return [path for path in self.feature_paths if self.named and present.isdisjoint(_holders(path))]
 
     def misfits(self, events: Batch) -> dict[int, str]:
         """The rows that hold a word, a list or an object where the model knows a number, with the reason."""
@@ -202,6 +213,11 @@ def _words(name: str, values: Sequence[str | None]) -> list[int]:
         except InputError:
             refused.add(value)
     return [row for row, value in enumerate(values) if value in refused]
+
+
+def _holders(path: str) -> set[str]:
+    """The folded names of the columns that could hold a path: its own, and those of the objects around it."""
+    return {fold(path), *_outer_paths(fold(path))}
 
 
 def _outer_paths(name: str) -> Iterator[str]:

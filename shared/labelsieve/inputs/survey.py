@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.values import leaves
 from labelsieve.inputs.fields import Fields
-from labelsieve.inputs.files import read_raw
+from labelsieve.inputs.files import Source, read_raw
 from labelsieve.inputs.files.label_reader import LabelReader, labels_would_merge
 from labelsieve.inputs.files.rows import Chunk
 from labelsieve.inputs.inference import InferredFields, Sample, infer_schema
@@ -32,7 +31,7 @@ _ODD_VALUES = 12
 _PLAIN = re.compile(r"\s*(-?\d+(\.\d*)?([eE][-+]?\d+)?)?\s*")
 
 
-def infer_file(path: Path, given: Input, *, derived: Collection[str] = ()) -> tuple[InferredFields, Sample]:
+def infer_file(path: Source, given: Input, *, derived: Collection[str] = ()) -> tuple[InferredFields, Sample]:
     """Infer the fields of a file that `given` does not name. Also returns the sample that was used."""
     given = structs.replace(given, infer=True)
     sample, classes = _survey(path, given)
@@ -47,7 +46,7 @@ def infer_file(path: Path, given: Input, *, derived: Collection[str] = ()) -> tu
     return schema, sample
 
 
-def _survey(path: Path, given: Input) -> tuple[Sample, set[str]]:
+def _survey(path: Source, given: Input) -> tuple[Sample, set[str]]:
     """A random sample of a file, and its classes.
 
     The sample also has the first row of each class, and the rows that hold a rare kind of value.

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from msgspec import Struct
 
+from labelsieve.core.batch import EMPTY, Batch, Bools, Floats, Ints
 from labelsieve.core.batch import Arrays as Arrays
-from labelsieve.core.batch import Batch, Bools, Floats, Ints
 from labelsieve.core.messages import Role, Vote
 
 
@@ -138,6 +138,13 @@ class Model(ABC):
         """For each row of probabilities, return the column of the class to predict and its probability."""
         columns = self._miss_risks(probabilities).argmax(axis=1)
         return columns, probabilities[np.arange(len(columns)), columns]
+
+    def background(self) -> Batch:
+        """A few typical events, whose values stand in for a field that is taken out to find the reasons.
+
+        A field that they lack is left blank instead.
+        """
+        return EMPTY
 
     def _miss_risks(self, probabilities: Floats) -> Floats:
         """The expected cost of not predicting each class. By default every miss costs the same."""

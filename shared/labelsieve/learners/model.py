@@ -67,6 +67,10 @@ class CommitteeModel(Model):
         unfamiliar = self.novelty.unfamiliar(events, probabilities, read)
         return Assessment(probabilities, runner_up_ratio(self._miss_risks(probabilities)), unfamiliar)
 
+    def background(self) -> Batch:
+        donors, count = self.imputer, len(self.imputer.numbers)
+        return Batch([""] * count, [{}] * count, donors.names, donors.numbers, donors.categories)
+
     def _miss_risks(self, probabilities: Floats) -> Floats:
         return probabilities if self.costs is None else probabilities * self.costs
 

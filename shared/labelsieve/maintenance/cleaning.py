@@ -1,9 +1,9 @@
-"""Judging every label of a file by all the others, with no task and no questions."""
+"""Judging every label of a file or a data frame by all the others, with no task and no questions."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,15 @@ from labelsieve.core.batch import Batch, in_parts
 from labelsieve.core.classes import Classes
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import CleanedLabel, Event, Vote
+from labelsieve.inputs.fields import as_paths
+from labelsieve.inputs.files import as_source
+from labelsieve.inputs.frames import DataFrame, Frame, FrameOrigin, Library, Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.survey import infer_file
 from labelsieve.learners import learner_for
 from labelsieve.learners.base import Case, Model, Verdict
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, without_labels
-from labelsieve.reporting.export import VERDICT_COLUMNS
+from labelsieve.reporting.export import VERDICT_COLUMNS, labels_table
 from labelsieve.serving.scores import PLACES
 from labelsieve.task import Input, Task
 
@@ -28,14 +31,21 @@ ROWS_PER_VALUE = 10
 
 @dataclass(frozen=True, slots=True)
 class Cleaned:
+    """What `clean` found."""
+
     rows: list[CleanedLabel]
-    """One for each row of the file, in order."""
+    """One for each row of the data, in order."""
     reliability: Mapping[str, float]
     """For each labeller, the estimated share of labels that are right."""
     predictive: bool = True
     """Whether the fields predict the labels well enough to change one. If not, every given label stands."""
     left_out: tuple[str, ...] = ()
     """The fields that only restate the label, and were not used."""
+    _origin: FrameOrigin = field(default=FrameOrigin(), repr=False, compare=False)
+
+    def to_frame(self, library: Library | None = None) -> DataFrame:
+        """Return the rows as a data frame. If the data was a frame, it has the same library and index."""
+        return self._origin.frame(labels_table(self.rows), library)
 
     def doubt_by_class(self) -> dict[str, tuple[float, int]]:
         """For each given class, worst first: the mean suspicion of its rows, and their number."""
@@ -46,15 +56,61 @@ class Cleaned:
         return dict(sorted(doubts.items(), key=lambda item: -item[1][0]))
 
 
+class Cleaner:
+    """Teaches a learner labels that were given in advance, with no ledger, and judges each by the others."""
+
+    def __init__(self, task: Task) -> None:
+        self.learner = learner_for(task)
+        self._count = 0
+
+    def learn(
+        self,
+        events: Batch,
+        votes: Sequence[tuple[Vote, ...]],
+        trusted: Sequence[str | None],
+        classes: tuple[str, ...],
+    ) -> list[Verdict]:
+        """Learn more events, and return a verdict on each. One with no label gets the model's prediction."""
+        keys = [str(self._count + row) for row in range(len(events))]
+        cases = [
+            Case(key, events.span(row, row + 1), 0, votes[row], trusted[row]) for row, key in enumerate(keys)
+        ]
+        self._count += len(cases)
+        self.learner.learn(cases, classes)
+        unlabelled = [row for row, case in enumerate(cases) if not case.votes and case.trusted is None]
+        if unlabelled:
+            # A sample that is spread evenly stays a fair one if the rows are sorted.
+            step = len(unlabelled) // max(1, self.learner.sample_size) + 1
+            self.learner.observe(events.pick(unlabelled[::step]))
+        self.learner.finish()
+        judged, model = self.learner.verdicts(), self.learner.model()
+        found = {row: Verdict(label, 1.0, 0.0, suspect=False) for row, label in enumerate(trusted) if label}
+        found |= {row: verdict for row, key in enumerate(keys) if (verdict := judged.get(key))}
+        if model and (rest := [row for row in range(len(keys)) if row not in found]):
+            found.update(zip(rest, _predicted(model, events.pick(rest)), strict=True))
+        return [found[row] for row in range(len(keys))]
+
+
+def suspicion_of(given: str | None, verdict: Verdict) -> float:
+    """The chance that a label which was given to an event is wrong. It is 0 if there is none."""
+    if given is None:
+        return 0.0
+    return 1 - verdict.confidence if given == verdict.label else max(verdict.suspicion, verdict.confidence)
+
+
 def clean(
-    path: str | Path,
+    path: str | Path | Records,
     *,
     columns: Sequence[str] = (),
     fields: Input | None = None,
     learner: Mapping[str, Any] | None = None,
 ) -> Cleaned:
-    """`columns` hold the labels. Without `fields` they are inferred. `learner` is a [learner] table."""
-    path = Path(path)
+    """Give each row its best label, and the chance that its given label is wrong.
+
+    `path` is a file, a data frame or an iterable of dicts. `columns` hold the labels, and each of several is
+    a labeller. Without `fields`, the kinds of the fields are inferred. `learner` is a [learner] table.
+    """
+    path, columns = as_source(path), as_paths(columns)
     spec = fields or infer_file(path, without_labels(Input(), columns), derived=VERDICT_COLUMNS)[0].input
     rows, classes = given_in_file(path, Schema(spec), columns, nameless=NAMELESS), Classes()
     said = Counter(vote.label for row in rows for vote in row.votes)
@@ -71,16 +127,12 @@ def clean(
     leading = [Counter(vote.label for vote in said.values()).most_common(1) for said in votes.values()]
     derived = derived_fields(batch, [top[0][0] if top else None for top in leading])
     batch = batch.without(derived)
-    judge = learner_for(Task(name="clean", input=spec, learner=dict(learner or {})))
-    cases = [Case(key, batch.span(n, n + 1), 0, tuple(votes[key].values())) for n, key in enumerate(events)]
-    judge.learn(cases, classes.names)
-    judge.finish()
-    verdicts, model = dict(judge.verdicts()), judge.model()
-    if model and (unjudged := [n for n, key in enumerate(events) if key not in verdicts]):
-        verdicts |= _predicted(model, batch.take(unjudged))
+    cleaner = Cleaner(Task(name="clean", input=spec, learner=dict(learner or {})))
+    cast = [tuple(said.values()) for said in votes.values()]
+    verdicts = dict(zip(events, cleaner.learn(batch, cast, [None] * len(cast), classes.names), strict=True))
     cleaned = [_label(row, [names[vote.label] for vote in row.votes], verdicts[row.key]) for row in rows]
-    insight = judge.insight()
-    return Cleaned(cleaned, insight.reliability, insight.may_overrule, derived)
+    insight, origin = cleaner.learner.insight(), path.origin if isinstance(path, Frame) else FrameOrigin()
+    return Cleaned(cleaned, insight.reliability, insight.may_overrule, derived, origin)
 
 
 def derived_fields(events: Batch, labels: Sequence[str | None]) -> tuple[str, ...]:
@@ -112,17 +164,15 @@ def _restates(values: Sequence[Any], labels: Sequence[str | None]) -> bool:
     return len(pairs) == distinct and (ranges == classes or len(rows) >= ROWS_PER_VALUE * distinct)
 
 
-def _predicted(model: Model, events: Batch) -> Iterator[tuple[str, Verdict]]:
+def _predicted(model: Model, events: Batch) -> Iterator[Verdict]:
     for part in in_parts(events):
-        for key, column, chance in zip(part.ids, *model.choose(model.probabilities(part)), strict=True):
-            yield key, Verdict(model.classes[column], float(chance), 0.0, suspect=False)
+        for column, chance in zip(*model.choose(model.probabilities(part)), strict=True):
+            yield Verdict(model.classes[column], float(chance), 0.0, suspect=False)
 
 
 def _label(row: Given, said: Iterable[str], verdict: Verdict) -> CleanedLabel:
-    tally, suspicion = Counter(said), 0.0
-    if given := tally.most_common(1)[0][0] if tally else None:
-        agrees = given == verdict.label
-        suspicion = 1 - verdict.confidence if agrees else max(verdict.suspicion, verdict.confidence)
+    tally = Counter(said)
+    given = tally.most_common(1)[0][0] if tally else None
     return CleanedLabel(
         key=row.key,
         event=Event(row.id, row.event.data),
@@ -130,7 +180,7 @@ def _label(row: Given, said: Iterable[str], verdict: Verdict) -> CleanedLabel:
         confidence=round(verdict.confidence, PLACES),
         source="labeller" if verdict.label in tally else "model",
         # More places than a confidence, since rows are ranked by it.
-        suspicion=round(suspicion, 2 * PLACES),
+        suspicion=round(suspicion_of(given, verdict), 2 * PLACES),
         answers=tuple({"labeller": vote.labeller, "label": vote.label} for vote in row.votes),
         entry=0,
         given=given,

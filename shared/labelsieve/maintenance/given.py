@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 
 from msgspec import structs
 
@@ -16,8 +15,9 @@ from labelsieve.core.keys import event_key
 from labelsieve.core.messages import MAX_NAME, Event, Vote
 from labelsieve.core.values import as_text
 from labelsieve.inputs.fields import as_paths
-from labelsieve.inputs.files import read_file
+from labelsieve.inputs.files import Source, read_file
 from labelsieve.inputs.files.label_reader import LabelReader
+from labelsieve.inputs.frames import Records, records_of, values_of
 from labelsieve.inputs.replay import COLUMNS_SHOWN, MANY_CLASSES
 from labelsieve.inputs.schema import Schema
 from labelsieve.reporting.export import VERDICT_COLUMNS
@@ -57,7 +57,7 @@ def without_labels(spec: Input, columns: Sequence[str]) -> Input:
 
 
 def given_in_file(
-    path: Path,
+    path: Source,
     schema: Schema,
     columns: Sequence[str] = (),
     labeller: str | None = None,
@@ -149,13 +149,11 @@ def _as_before_export(row: Record, fields: Schema) -> Record:
 
 
 def given_in_records(
-    records: Sequence[Record], labels: Sequence[str | int | None], fields: Schema, labeller: str
+    records: Records, labels: Iterable[str | int | None], fields: Schema, labeller: str
 ) -> list[Given]:
     """Records from Python, each with the label that one labeller gave it."""
-    if len(records) != len(labels):
-        raise InputError(f"there are {len(records)} records and {len(labels)} labels")
-    events = fields.batch(records)
-    said = LabelReader(fields.spec).labels(list(labels))
+    events = fields.batch(records_of(records)[0])
+    said = LabelReader(fields.spec).labels(values_of(labels, len(events)))
     return _rows(
         events.ids,
         events.records,

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from labelsieve.core.batch import Record
 from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.entries import Action, Amendment, Change, Example
-from labelsieve.core.errors import InputError
+from labelsieve.core.errors import InputError, ModelError
+from labelsieve.inputs.frames import Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import check_change, listed
 from labelsieve.ledger.changes import Changes
@@ -24,7 +24,8 @@ from labelsieve.ledger.store import PAGE, Store
 from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
 from labelsieve.reporting.status import LabellerStatus, Status, read_status
-from labelsieve.serving.storage import known_numbers
+from labelsieve.serving.model_file import Manifest, ModelFile
+from labelsieve.serving.storage import known_numbers, load_model
 from labelsieve.task import Task
 from labelsieve.training.kept_models import KeptModel, kept_models
 from labelsieve.training.purge import Erasure, Remaining, receipts
@@ -77,8 +78,8 @@ class Maintenance:
 
     def import_labels(
         self,
-        records: Sequence[Record],
-        labels: Sequence[str | int | None],
+        records: Records,
+        labels: Iterable[str | int | None],
         *,
         labeller: str,
         trusted: bool = False,
@@ -165,6 +166,15 @@ class Maintenance:
     def unpin(self) -> None:
         if self._changes().pinned is not None:
             self._change("unpin")
+
+    def export_model(self, path: str | Path) -> Manifest:
+        """Write the served model as one file, which `Predictor` loads anywhere. Returns its description."""
+        self._status()  # A `Loop` stores its latest model when it is asked for its status.
+        if (release := load_model(self._store)) is None:
+            raise ModelError("there is no model yet, as nothing has been labelled")
+        exported = ModelFile.of(release, self.task)
+        exported.save(Path(path))
+        return exported.manifest
 
     def erase(self, path: str, value: object) -> Erasure:
         """Erase, for good, every event that has this value at this path, and all that was learned from it."""

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -14,6 +14,8 @@ from pyarrow import parquet
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import CleanedLabel, Label
+from labelsieve.core.paths import replacing
+from labelsieve.inputs.frames import DataFrame, FrameOrigin, Library
 
 Format = Literal["csv", "jsonl", "parquet"]
 
@@ -22,6 +24,26 @@ _OWN_COLUMNS = ("id", "label", *VERDICT_COLUMNS, "answers")
 _HEADER_BYTES = 10_000_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Labels(Iterator[Label]):
+    """An iterator over each event's best `Label`. To go through them twice, make a list of it."""
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        self._labels = iter(labels)
+
+    def __next__(self) -> Label:
+        return next(self._labels)
+
+    def to_frame(self, library: Library | None = None) -> DataFrame:
+        """Return the labels as a data frame, with the columns of `labelsieve export`."""
+        return FrameOrigin().frame(labels_table(self), library)
+
+
+def labels_table(labels: Iterable[Label]) -> pa.Table:
+    """A row for each label, with the event's own fields as further columns."""
+    rows = [_flat(_row(label)) for label in labels]
+    return pa.table({name: _parquet_column([row.get(name) for row in rows]) for name in _columns(rows)})
 
 
 def format_of(path: Path) -> Format:
@@ -41,20 +63,15 @@ def check_target(path: Path) -> None:
 
 def export_file(labels: Iterable[Label], path: Path, kind: Format) -> int:
     """Write the labels to a file, and return their number. A failure leaves any earlier file in place."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with replacing(path) as partial:
         check_target(path)
         if kind == "parquet":
-            count = _write_parquet([_flat(_row(label)) for label in labels], partial)
+            parquet.write_table(table := labels_table(labels), partial)
+            count = len(table)
         else:
             # The byte-order mark tells spreadsheets that the CSV is UTF-8.
             with partial.open("w", encoding="utf-8-sig" if kind == "csv" else "utf-8", newline="") as file:
                 count = export_text(labels, file, kind)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
     return count
 
 
@@ -125,12 +142,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return value
-
-
-def _write_parquet(rows: Sequence[Record], path: Path) -> int:
-    columns = {name: _parquet_column([row.get(name) for row in rows]) for name in _columns(rows)}
-    parquet.write_table(pa.table(columns), path)
-    return len(rows)
 
 
 def _parquet_column(values: list[Any]) -> Any:

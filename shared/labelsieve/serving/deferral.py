@@ -36,7 +36,12 @@ class Decision(Struct, frozen=True, array_like=True):
         if self.label is None:
             return own
         return structs.replace(
-            own, label=self.label, confidence=self.confidence, source=self.source, probabilities=None
+            own,
+            label=self.label,
+            confidence=self.confidence,
+            source=self.source,
+            probabilities=None,
+            reasons=None,
         )
 
 

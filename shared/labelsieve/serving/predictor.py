@@ -3,16 +3,22 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Self
 
-from labelsieve.core.batch import Batch, Record, in_parts
+from labelsieve.core.batch import EMPTY, Batch, in_parts
 from labelsieve.core.errors import ModelError, StoreError
 from labelsieve.core.messages import Prediction
+from labelsieve.inputs.files import load_file
+from labelsieve.inputs.frames import FrameOrigin, Records, as_frame, records_of
 from labelsieve.learners import learner_for
 from labelsieve.ledger.store import Store, stored_task
+from labelsieve.serving.explanations import reasons
+from labelsieve.serving.model_file import Manifest, ModelFile, is_model_file
+from labelsieve.serving.predictions import Predictions
 from labelsieve.serving.release import Release
 from labelsieve.serving.scores import RawScores, Scores
 from labelsieve.serving.storage import StoredRelease
@@ -27,13 +33,20 @@ log = logging.getLogger(__name__)
 class Predictor:
     """Turns records into predictions. It writes nothing, and threads may share one.
 
-    Given the state folder of an embedded task, it follows the latest model that is stored there. For a task
-    in Redis, use `labelsieve.predictor_for`. Given a release, it predicts with that one.
+    Given a model file, it predicts with that model, and needs nothing else. Given the state folder of an
+    embedded task, it follows the latest model that is stored there. For a task in Redis, use
+    `labelsieve.predictor_for`.
     """
 
     def __init__(self, state: str | Path | Store | Release | None) -> None:
         self._stored = StoredRelease()
         self._store: Store | None = None
+        self.manifest: Manifest | None = None
+        """What a model file says about itself: its task, version, classes and dated certificate."""
+        if isinstance(state, str | Path) and is_model_file(path := Path(state)):
+            loaded = ModelFile.read(path, path)
+            loaded.warn_if_old(path)
+            state, self.manifest = loaded.release, loaded.manifest
         if state is None or isinstance(state, Release):
             self._stored.release = state
             return
@@ -56,16 +69,29 @@ class Predictor:
             raise ModelError("there is no model yet, as nothing has been labelled")
         return release
 
-    def predict(self, records: Sequence[Record]) -> list[Prediction]:
-        """One prediction for each record. While the store is unreachable, the last model answers."""
+    def predict(self, records: Records, *, explain: int | None = None) -> Predictions:
+        """Predict each row of a data frame, or each dict of an iterable.
+
+        `explain` is how many reasons each prediction carries. By default it is the task's `routing.explain`.
+        While the store is unreachable, the last model answers.
+        """
         self._refresh()
         # Another thread may refresh meanwhile, and one release must both read and score the records.
-        fixed = Predictor(self.release)
-        return fixed.predict_batch(fixed.read(records))
+        fixed, frame = Predictor(self.release.explaining(explain)), as_frame(records)
+        events = fixed.read(frame or records)
+        return Predictions(fixed.predict_batch(events), frame.origin if frame else FrameOrigin())
 
-    def read(self, records: Sequence[Record]) -> Batch:
+    def read(self, records: Records) -> Batch:
         """Parse records as the model's input. A record with no id is numbered from 1."""
-        events = self.release.schema.batch(records)
+        schema = self.release.schema
+        if (frame := as_frame(records)) is None:
+            events = schema.batch(records_of(records)[0])
+        elif len(frame.table):
+            events = load_file(
+                frame.select(set(schema.used_columns(frame.table.column_names))), schema
+            ).events
+        else:
+            events = EMPTY
         # One call may well lack an optional field, so this raises only if it has none of the model's.
         events.lacks(self.release.features)
         return events
@@ -82,9 +108,13 @@ class Predictor:
         """A batch's predictions in columns, and the model's raw output from which they were made."""
         release = self.release
         raw = RawScores.of(release, events)
-        return Scores.of(release, raw), raw
+        scores = Scores.of(release, raw)
+        if release.explain:
+            scores = replace(scores, reasons=partial(reasons, release, events, raw.columns))
+        return scores, raw
 
     def close(self) -> None:
+        """Let go of the state folder or of Redis. Leaving a `with` block does this too."""
         if self._store:
             self._store.close()
 

@@ -1,10 +1,14 @@
 """A release: a trained model, with everything else that is needed to predict with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labelsieve.assurance.policy import Policy
+from labelsieve.core.errors import InputError
+from labelsieve.core.messages import MAX_REASONS
 from labelsieve.inputs.schema import Schema
 from labelsieve.learners.base import Model
+
+DEFAULT_REASONS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,3 +29,15 @@ class Release:
     policy: Policy
     top_classes: int = 0
     """For how many of its likeliest classes a prediction lists the probability."""
+    explain: int = 0
+    """How many reasons a prediction carries."""
+
+    def explaining(self, reasons: int | None) -> "Release":
+        """The same release with this many reasons for each prediction. None keeps the task's number."""
+        if reasons is None:
+            return self
+        if isinstance(reasons, bool):
+            reasons = reasons * (self.explain or DEFAULT_REASONS)
+        if not 0 <= reasons <= MAX_REASONS:
+            raise InputError(f"explain is {reasons}, and should be a number of reasons up to {MAX_REASONS}")
+        return replace(self, explain=reasons)

@@ -1,13 +1,13 @@
 """A release's predictions for a batch, the same on Kafka, in Python and from `predict`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
 import numpy as np
 
 from labelsieve.core.batch import Batch, Bools, Floats, Ints
-from labelsieve.core.messages import MODEL, Position, Prediction
+from labelsieve.core.messages import MODEL, Position, Prediction, Reason
 from labelsieve.inputs.schema import Schema
 from labelsieve.learners.base import Assessment
 from labelsieve.serving.deferral import Decision, Deferral
@@ -55,6 +55,8 @@ class Scores:
     deferred: Mapping[int, Deferral] | None = None
     """The events that wait for the language model, by row. None if the task does not defer."""
     sources: list[str] | None = None
+    reasons: Callable[[], list[list[Reason]]] | None = None
+    """Works out each event's reasons. It is slow, so it is called only if the predictions are wanted."""
 
     @classmethod
     def without_model(cls, count: int) -> "Scores":
@@ -101,4 +103,8 @@ class Scores:
         passed = map(fields.passed_through, events.records) if fields.pass_through else repeat(None)
         about = (events.ids, self.labels, self.confidences, repeat(self.version), positions, passed)
         marks = (self.sure, self.unfamiliar, self.probabilities, *([self.sources] if self.sources else ()))
-        return list(map(Prediction, *about, *marks))
+        made = list(map(Prediction, *about, *marks))
+        for prediction, reasons in zip(made, self.reasons(), strict=True) if self.reasons else ():
+            # The model's reasons say nothing about a label that a labeller decided.
+            prediction.reasons = reasons if prediction.source in (None, MODEL) else None
+        return made

@@ -37,6 +37,7 @@ class _Header(msgspec.Struct):
     schema: str = ""
     top_classes: int = 0
     """Formats 1 and 2 kept these two only in the stored task."""
+    explain: int = 0
 
 
 class StoredRelease:
@@ -99,6 +100,11 @@ def unpack(packed: bytes, store: Store) -> Release:
         return _release(*_open(packed), store)
 
 
+def unpack_alone(packed: bytes) -> Release:
+    """The release that `pack` wrote, which needs no store. It raises whatever a damaged one causes."""
+    return _release(*_open(packed), None)
+
+
 def load_model(store: Store, parts: Parts | None = None) -> Release | None:
     """Read the stored release. `parts` remembers the last one read, so that only changes are fetched."""
     parts, tried = parts or Parts(), None
@@ -123,7 +129,7 @@ def known_numbers(store: Store) -> frozenset[str]:
 
 def _pack(release: Release, settings: dict[str, Any], arrays: Arrays, parts: dict[str, str]) -> bytes:
     about = release.learner, release.version, release.entry, release.made_at, release.features
-    reading = release.schema.to_json().decode(), release.top_classes
+    reading = release.schema.to_json().decode(), release.top_classes, release.explain
     header = msgspec.json.encode(_Header(FORMAT, *about, settings, release.policy, parts, *reading))
     return archive({**arrays, _HEADER: np.frombuffer(header, np.uint8)})
 
@@ -136,14 +142,14 @@ def _open(packed: bytes) -> tuple[_Header, Arrays]:
     return header, arrays
 
 
-def _release(header: _Header, arrays: Arrays, store: Store) -> Release:
+def _release(header: _Header, arrays: Arrays, store: Store | None) -> Release:
     if header.format == 1 and header.learner != "paper":
         from labelsieve.serving.format_1 import committee_model
 
         model = committee_model(header.learner, header.settings, arrays)
     else:
         model = learner_type(header.learner).model_type.load(header.settings, arrays)
-    if header.schema:
+    if header.schema or store is None:
         schema, top_classes = Schema.from_json(header.schema.encode()), header.top_classes
     else:
         task = stored_task(store)
@@ -152,7 +158,7 @@ def _release(header: _Header, arrays: Arrays, store: Store) -> Release:
         first = [entry.event for entry in store.read(0) if isinstance(entry, Example | Question)]
         schema = schema.learned(schema.of_events(first))
     about = header.learner, header.version, header.entry, header.made_at
-    return Release(model, *about, schema, header.features, header.policy, top_classes)
+    return Release(model, *about, schema, header.features, header.policy, top_classes, header.explain)
 
 
 def _stored_parts(store: Store) -> dict[str, str]:

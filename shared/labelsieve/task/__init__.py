@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, field, structs
 
 from labelsieve.core.classes import Classes, tidy
 from labelsieve.core.errors import InputError, TaskError
-from labelsieve.core.messages import MODEL, OUTCOME, Role, Share
+from labelsieve.core.messages import MAX_REASONS, MODEL, OUTCOME, Role, Share
 from labelsieve.task.settings import count_per_period, parse_table, seconds
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -189,6 +189,8 @@ class Routing(Struct, frozen=True, kw_only=True):
     held_out_is_representative: bool = False
     """Whether the held-out file is a random sample of the stream, and so may count as audits."""
     top_classes: Annotated[int, Meta(ge=0)] = 0
+    explain: Annotated[int, Meta(ge=0, le=MAX_REASONS)] = 0
+    """How many reasons each prediction carries."""
     reference: str = "expert"
     """Who answers the audits: "expert", "outcome", or a labeller's name."""
     lapse: str = "3d"

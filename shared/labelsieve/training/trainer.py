@@ -282,7 +282,8 @@ class Trainer:
         outcomes = {entry.event.id: entry for entry in firsts if isinstance(entry, Example)}
         if outcomes and self.release and self.release.policy.has_threshold:
             events = self._ledger.schema.of_events([outcome.event for outcome in outcomes.values()])
-            sure = (found for found in Predictor(self.release).predict_batch(events) if found.sure)
+            predictor = Predictor(replace(self.release, explain=0))
+            sure = (found for found in predictor.predict_batch(events) if found.sure)
             self._certifier.watch.hear_outcomes(found.label == outcomes[found.id].label for found in sure)
 
     def _learn(self, histories: Sequence[History]) -> None:
@@ -308,9 +309,8 @@ class Trainer:
             return None
         task = self._ledger.task
         about = task.learner_name, 0, fitter.entry, 0.0
-        return Release(
-            fitter.model, *about, fitter.schema, fitter.features, Policy(), task.routing.top_classes
-        )
+        extras = task.routing.top_classes, task.routing.explain
+        return Release(fitter.model, *about, fitter.schema, fitter.features, Policy(), *extras)
 
     def _checked(self, change: Change) -> Change:
         """The change as the ledger will hold it: with the reason for refusing it, if it cannot be applied."""
@@ -331,7 +331,8 @@ class Trainer:
         stored = kept_models.load_kept(ledger.store, version)
         if stored and set(stored.model.classes) <= set(ledger.classes.names):
             schema = Schema(ledger.task.input, stored.schema.numbers)
-            return replace(stored, schema=schema, top_classes=ledger.task.routing.top_classes)
+            routing = ledger.task.routing
+            return replace(stored, schema=schema, top_classes=routing.top_classes, explain=routing.explain)
         if version in self._beyond_refit:
             return None
         log.info("fitting model %d again, on what is left of the first %d ledger entries", version, entry)

@@ -1,6 +1,7 @@
 """Reading a file of events as a stream of chunks."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,14 +17,18 @@ from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files.delimited import read_delimited
 from labelsieve.inputs.files.json_lines import read_json
 from labelsieve.inputs.files.label_reader import LabelReader
-from labelsieve.inputs.files.parquet import read_parquet
+from labelsieve.inputs.files.parquet import read_frame, read_parquet
 from labelsieve.inputs.files.record_reader import RecordReader
-from labelsieve.inputs.files.rows import NOT_TEXT, Chunk, Locator, RowError, located
+from labelsieve.inputs.files.rows import NOT_TEXT, Chunk, Locator, RowError, RowIds, located
 from labelsieve.inputs.files.table_reader import TableReader
 from labelsieve.inputs.files.unpacking import text_opener
 from labelsieve.inputs.files.workbook import workbook_opener
+from labelsieve.inputs.frames import Frame, Records, as_frame, frame_of_records
 from labelsieve.inputs.labelled import Labelled, join_labelled
 from labelsieve.inputs.schema import Schema
+
+Source = Path | Frame
+"""A file, or a table in memory that is read as a file would be."""
 
 _log = logging.getLogger(__name__)
 
@@ -35,30 +40,31 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
-def read_file(path: Path, fields: Fields) -> Iterator[Labelled]:
+def read_file(path: Source, fields: Fields) -> Iterator[Labelled]:
     """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, in order, a few thousand at a time."""
     schema = fields if isinstance(fields, Schema) else Schema(fields.spec)
-    records, table = RecordReader(schema), None
+    ids = RowIds(path.rows_before if isinstance(path, Frame) else 0)
+    records, table = RecordReader(schema, ids), None
     for number, (chunk, labels, answers, locate) in enumerate(read_raw(path, schema)):
-        with _naming(path), located(locate):
+        with naming(path), located(locate):
             if isinstance(chunk.rows, list):
                 events = records.read(chunk.rows)
             else:
-                table = table or TableReader(list(chunk.rows), schema, chunk.delimiter)
+                table = table or TableReader(list(chunk.rows), schema, chunk.delimiter, ids)
                 events = table.read(chunk.rows, chunk.size)
                 if chunk.delimiter and events.names and labels[-1] is None:
                     _check_not_totals(chunk.rows)
-        if not number and not schema.named:
+        if not number and not schema.named and isinstance(path, Path):
             _warn_of_texts(path, events)
         yield Labelled(_without_dropped(events, schema), labels, answers)
 
 
 def read_raw(
-    path: Path, fields: Fields
+    path: Source, fields: Fields
 ) -> Iterator[tuple[Chunk, list[str | None], list[tuple[Vote, ...]], Locator]]:
     """A file's rows as they are written, with the labels and the recorded answers taken out of them."""
     reader, is_empty = LabelReader(fields.spec), True
-    with _naming(path):
+    with naming(path):
         for chunk, locate in _chunks(path, fields):
             with located(locate):
                 labels, answers = reader.take_from(chunk)
@@ -69,7 +75,7 @@ def read_raw(
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Source) -> Iterator[None]:
     """Turn any fault of the file into an InputError that starts with its path."""
     try:
         yield
@@ -94,8 +100,10 @@ def _check_not_totals(columns: dict[str, pa.Array]) -> None:
         raise RowError(len(column) - 1, f"{word!r} looks like a row of totals. Remove it")
 
 
-def _chunks(path: Path, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
+def _chunks(path: Source, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
     """The raw chunks of a file, from the reader that its name's ending selects."""
+    if isinstance(path, Frame):
+        return read_frame(path, fields)
     name = Path(path.name.lower())
     codec = _CODECS.get(name.suffix)
     kind = (name.with_suffix("") if codec else name).suffix
@@ -114,7 +122,7 @@ def _chunks(path: Path, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
     )
 
 
-def _warn_of_texts(path: Path, events: Batch) -> None:
+def _warn_of_texts(path: Source, events: Batch) -> None:
     """Point out a column of sentences that is being read as categories."""
     if events.texts is not None or len(events) < _ROWS_TO_TELL:
         return
@@ -128,6 +136,11 @@ def _warn_of_texts(path: Path, events: Batch) -> None:
             )
 
 
-def load_file(path: Path, fields: Fields) -> Labelled:
+def as_source(data: str | Path | Records) -> Source:
+    """What to read for a path, a data frame or an iterable of dicts."""
+    return Path(data) if isinstance(data, str | os.PathLike) else as_frame(data) or frame_of_records(data)
+
+
+def load_file(path: Source, fields: Fields) -> Labelled:
     """A whole file, in memory."""
     return join_labelled(list(read_file(path, fields)))

@@ -1,6 +1,7 @@
 """Reading the numeric columns of a table. Arrow parses the plain ones, and `core.notation` all others."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,6 @@ from labelsieve.core.values import MAX_EXACT_FLOAT, MISSING, plain_value
 from labelsieve.inputs.extraction import not_a_number
 from labelsieve.inputs.files.rows import RowError
 
-_BLANKS = pa.array(sorted(BLANKS))
 _FLAGS = {"false": False, "true": True}
 _IF_CATEGORIES = (
     "If the column holds categories, list it under categorical in the task's [input], or give --categorical"
@@ -107,7 +107,7 @@ def count_numbers(column: pa.Array) -> tuple[int, int]:
     with suppress(pa.ArrowInvalid):
         return int(np.count_nonzero(~np.isnan(_floats(column)))), 0
     # Until a column is known to be numeric, "none" and "unknown" are words like any other.
-    cells = _without_blanks(column, pa.array(MISSING)).drop_null()
+    cells = _without_blanks(column, MISSING).drop_null()
     if pc.is_in(pc.ascii_lower(cells), pa.array(_FLAGS)).false_count == 0:
         return len(cells), 0
     # This is wider than what is parsed, so that a column of amounts is refused and not taken for categories.
@@ -142,9 +142,9 @@ def _floats(column: pa.Array) -> Floats:
     return numbers
 
 
-def _without_blanks(cells: pa.Array, blanks: pa.Array = _BLANKS) -> pa.Array:
+def _without_blanks(cells: pa.Array, blanks: Iterable[str] = BLANKS) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(pc.ascii_lower(trimmed), blanks), None, trimmed)
+    return pc.if_else(pc.is_in(pc.ascii_lower(trimmed), pa.array(blanks)), None, trimmed)
 
 
 def _has_more_than_digits(cells: pa.Array) -> bool:

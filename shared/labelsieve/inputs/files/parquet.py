@@ -1,6 +1,6 @@
-"""Reading Parquet files."""
+"""Reading Parquet files, and tables that are already in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files.json_lines import RECORDS_PER_CHUNK
 from labelsieve.inputs.files.rows import Chunk, Locator, chunk_of_records, match_headers, named_columns
 from labelsieve.inputs.files.unpacking import check_expansion, open_binary
+from labelsieve.inputs.frames import Frame
 
 _PANDAS_INDEX = "__index_level_"
 _CHUNK_ROWS = 4096
@@ -22,25 +23,48 @@ _BYTES_OF_A_NUMBER = 8
 
 def read_parquet(path: Path, codec: str | None, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
     """The rows of a Parquet file: as columns if it is flat, and as whole records if it is nested."""
+    return _chunks(parquet_blocks(path, codec), fields)
+
+
+def read_frame(frame: Frame, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
+    """The rows of a table in memory, as `read_parquet` would give them."""
+    table = frame.table
+    parts = (table.slice(start, _CHUNK_ROWS) for start in range(0, len(table), _CHUNK_ROWS))
+    blocks = (_plain_table(pa.concat_batches(part.to_batches())) for part in parts)
+    return _chunks(blocks, fields, frame.rows_before)
+
+
+def parquet_blocks(
+    path: Path, codec: str | None = None, wanted: Container[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """A Parquet file's rows, a few thousand at a time. Only the `wanted` columns are read, or all."""
     with open_binary(path, codec) as stream:
         file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES)
         columns = [column for column in file.schema_arrow if not column.name.startswith(_PANDAS_INDEX)]
+        columns = [column for column in columns if wanted is None or column.name in wanted]
         names = [column.name for column in columns]
         unbounded = [column.name for column in columns if not pa.types.is_primitive(column.type)]
         _check_size(path, file, unbounded)
         nested = any(pa.types.is_nested(column.type) for column in columns)
-        headers, rows, size = match_headers(names, fields), 0, 0.0
+        size = 0.0
         for block in file.iter_batches(
             RECORDS_PER_CHUNK if nested else _CHUNK_ROWS, columns=names, use_threads=False
         ):
             table = _plain_table(block)
             check_expansion(path, size := size + _size(table, set(unbounded)))
-            if nested:
-                chunk = chunk_of_records(plain_value(table.to_pylist(maps_as_pydicts="lossy")), fields)
-            else:
-                chunk = Chunk(named_columns(headers, table), len(table))
-            yield chunk, partial(_place, rows)
-            rows += len(table)
+            yield table
+
+
+def _chunks(
+    blocks: Iterable[pa.RecordBatch], fields: Fields, rows: int = 0
+) -> Iterator[tuple[Chunk, Locator]]:
+    for table in blocks:
+        if any(map(pa.types.is_nested, table.schema.types)):
+            chunk = chunk_of_records(plain_value(table.to_pylist(maps_as_pydicts="lossy")), fields)
+        else:
+            chunk = Chunk(named_columns(match_headers(table.schema.names, fields), table), len(table))
+        yield chunk, partial(_place, rows)
+        rows += len(table)
 
 
 def _place(start: int, row: int) -> str:

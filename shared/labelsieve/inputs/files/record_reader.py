@@ -13,8 +13,8 @@ from labelsieve.inputs.schema import Schema
 class RecordReader:
     """Reads the successive chunks of one file's records."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema, self._ids = schema, RowIds()
+    def __init__(self, schema: Schema, ids: RowIds) -> None:
+        self._schema, self._ids = schema, ids
         self._numeric: set[str] = set()
         self._categorical: set[str] = set()
 

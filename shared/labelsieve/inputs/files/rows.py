@@ -95,8 +95,8 @@ def named_columns(headers: Sequence[str], table: pa.RecordBatch) -> dict[str, pa
 class RowIds:
     """Gives each row of a file its own id, or else its number."""
 
-    def __init__(self) -> None:
-        self.rows = 0
+    def __init__(self, rows_before: int = 0) -> None:
+        self.rows = rows_before
         self._has_ids = False
 
     def next(self, own: Sequence[str | None]) -> list[str]:

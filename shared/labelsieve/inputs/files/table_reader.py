@@ -34,9 +34,9 @@ class _WordColumn:
 class TableReader:
     """Reads the successive chunks of one table. A column keeps the kind that its first values had."""
 
-    def __init__(self, headers: list[str], schema: Schema, delimiter: str | None) -> None:
+    def __init__(self, headers: list[str], schema: Schema, delimiter: str | None, ids: RowIds) -> None:
         _check_headers(headers, schema)
-        self._schema, self._is_text, self._ids = schema, delimiter is not None, RowIds()
+        self._schema, self._is_text, self._ids = schema, delimiter is not None, ids
         self._numbers = NumberReader(schema.notations, delimiter)
         unnamed = () if schema.named else tuple(name for name in headers if not schema.is_reserved(name))
         self._feature_names = dict(zip(unnamed, feature_names(unnamed), strict=True))

@@ -1,0 +1,313 @@
+"""`SieveClassifier`: the learner behind scikit-learn's interface."""
+
+import io
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from labelsieve.assurance.policy import Policy
+from labelsieve.core.batch import Batch, Floats, Ints, in_parts, join
+from labelsieve.core.classes import MAX_CLASSES, read_label
+from labelsieve.core.errors import InputError, LabelsieveError, TaskError
+from labelsieve.core.messages import Vote
+from labelsieve.core.values import as_text, plain_value
+from labelsieve.embedded.feature_reader import FeatureReader
+from labelsieve.features import TFIDF
+from labelsieve.inputs.frames import values_of
+from labelsieve.maintenance.cleaning import NAMELESS, Cleaner, suspicion_of
+from labelsieve.serving.model_file import ModelFile
+from labelsieve.serving.predictions import Predictions
+from labelsieve.serving.predictor import Predictor
+from labelsieve.serving.release import DEFAULT_REASONS, Release
+from labelsieve.task import Task
+
+
+class EstimatorError(LabelsieveError, ValueError):
+    """The estimator's data or parameters cannot be used. It is a ValueError, as scikit-learn expects."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Lesson:
+    """The events of one call to `partial_fit`, with what was said about each."""
+
+    events: Batch
+    votes: list[tuple[Vote, ...]]
+    trusted: list[str | None]
+
+
+class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A scikit-learn classifier that learns from labels of which some are wrong, and says which.
+
+    `X` is an array, a list of texts, a list of dicts, or a pandas, Polars or Arrow frame. A frame may mix
+    numbers, categories, times and texts, and may have blanks.
+
+    `encoder`, `classifiers` and `miss_costs` are the keys of those names in a task's [learner] table, and
+    `learner` holds any others. `fields` is an [input] table, such as `{"categorical": ["zip"]}`. It
+    overrules the kinds that are inferred for a frame's columns.
+
+    >>> sizes = [[size] for size in (1, 2, 3, 4, 11, 12, 13, 14)]
+    >>> model = SieveClassifier().fit(sizes, [0, 0, 0, None, 1, 1, 1, 1])
+    >>> model.predict([[2.5], [12.5]]), model.labels_[3]
+    (array([0, 1]), np.int64(0))
+    """
+
+    classes_: NDArray[Any]
+    """The classes in sorted order, in the labels' own type."""
+    labels_: NDArray[Any]
+    """The best label for each row of the latest call to `fit` or `partial_fit`, even an unlabelled one."""
+    suspicion_: Floats
+    """For each of those rows, the chance that its given label is wrong. It is 0 where none was given."""
+    reliability_: dict[Any, float]
+    """For each labeller, the estimated share of labels that are right. A nameless one is called "given"."""
+    left_out_: dict[str, str]
+    """The frame's columns that were not learned from, each with the reason."""
+    _reader: FeatureReader
+
+    def __init__(
+        self,
+        *,
+        encoder: str = TFIDF,
+        classifiers: Sequence[str] | None = None,
+        miss_costs: Mapping[Any, float] | None = None,
+        learner: Mapping[str, Any] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.encoder = encoder
+        self.classifiers = classifiers
+        self.miss_costs = miss_costs
+        self.learner = learner
+        self.fields = fields
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, *, labeller: Any = None, trusted: Any = False) -> Self:
+        """Learn from these rows alone. A row whose label is None, NaN or blank is unlabelled.
+
+        `labeller` says who gave each label, and `trusted` which labels are known to be right. Each is one
+        value, or one for each row. Equal rows from different labellers are several answers about one event.
+        """
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        return self.partial_fit(X, y, labeller=labeller, trusted=trusted)
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, labeller: Any = None, trusted: Any = False
+    ) -> Self:
+        """Learn these rows as well as the earlier ones. They may bring new classes, listed or not."""
+        is_first, X = not self.__sklearn_is_fitted__(), list(X) if isinstance(X, Iterator) else X
+        with _as_value_errors():
+            labels = _read_labels(y)
+            known = [] if is_first else self.classes_.tolist()
+            classes = _classes([*known, *labels, *(() if classes is None else _read_labels(classes))])
+            names = {label: _name(label) for label in classes.tolist()}
+            given = [names.get(label) for label in labels]
+            if is_first and not any(given):
+                raise InputError(f"none of the {len(labels)} sample(s) has a label")
+            reader = FeatureReader(X, given, self.fields) if is_first else self._reader
+            events = reader.read(X)
+            values_of(labels, len(events))
+            labellers = _for_each_row(labeller, len(events), "labellers")
+            trust = _for_each_row(trusted, len(events), "values of trusted")
+            if not all(isinstance(flag, bool) or flag in (0, 1, None) for flag in trust):
+                raise InputError("trusted should be True or False, or one of them for each row")
+            lesson, places = _lesson(events, given, [as_text(name) or NAMELESS for name in labellers], trust)
+            if is_first:
+                self._task, self._reader = self._new_task(reader, list(names.values())), reader
+                self._lessons: list[_Lesson] = []
+                self._names: tuple[str, ...] = ()
+                self._labellers: dict[str, Any] = {}
+                self._cleaner: Cleaner | None = None
+            cleaner = self._cleaner or self._taught_again()
+            # A learner's classes only grow at their end, whereas `classes_` is sorted.
+            self._names = tuple(dict.fromkeys([*self._names, *names.values()]))
+            verdicts = cleaner.learn(lesson.events, lesson.votes, lesson.trusted, self._names)
+        self._cleaner = cleaner
+        self._lessons.append(lesson)
+        self._labellers |= {as_text(name) or NAMELESS: name for name in labellers if as_text(name)}
+        model, column_of = cleaner.learner.model(), {name: n for n, name in enumerate(names.values())}
+        assert model
+        features = frozenset(events.features) | (frozenset() if is_first else self._release.features)
+        about = self._task.learner_name, len(self._lessons), 0, time.time()
+        self._release: Release = Release(model, *about, reader.schema, features, Policy())
+        self._columns: Ints = np.array([column_of[name] for name in model.classes])
+        self.classes_ = classes
+        self.labels_ = classes[[column_of[verdicts[place].label] for place in places]]
+        self.suspicion_ = np.array([*map(suspicion_of, given, (verdicts[place] for place in places))])
+        shares = cleaner.learner.insight().reliability
+        self.reliability_ = {self._labellers.get(name, name): share for name, share in shares.items()}
+        self.left_out_, self.n_features_in_ = reader.left_out, reader.width
+        if reader.names is not None:
+            self.feature_names_in_ = np.array(reader.names, dtype=object)
+        if is_first and reader.left_out:
+            said = "; ".join(f"{name!r}, as {reason}" for name, reason in reader.left_out.items())
+            warnings.warn(f"Left out {said}. To use a column, name its kind in `fields`", stacklevel=3)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's label, in the type that the labels were given in."""
+        columns = self._assess(X)[0]
+        return self.classes_[columns]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a row of probabilities for each row of `X`, with a column for each of `classes_`."""
+        return self._assess(X)[1]
+
+    def explain(self, X: Any, reasons: int = DEFAULT_REASONS) -> Predictions:
+        """Return each row's prediction, with the fields and words that most speak for its label."""
+        events = self._read(X)
+        predictor = Predictor(self._release.explaining(reasons))
+        return Predictions(predictor.predict_batch(events), self._reader.origin_of(X))
+
+    def export(self, path: str | Path) -> None:
+        """Write the model as a file for `Predictor`. Nothing audited it, so no prediction of it is sure."""
+        check_is_fitted(self)
+        ModelFile.of(self._release, self._task).save(Path(path))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model goes as a model file. The learner is left out, as its lessons can teach a new one."""
+        state = dict(super().__getstate__())
+        if "_release" in state:
+            ModelFile.of(self._release, self._task).write(packed := io.BytesIO())
+            state |= {"_release": packed.getvalue(), "_cleaner": None}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_release" in state:
+            state = state | {"_release": ModelFile.read(io.BytesIO(state["_release"]), "the pickle").release}
+        super().__setstate__(state)
+
+    def _new_task(self, reader: FeatureReader, classes: list[str]) -> Task:
+        costs = {_name(plain_value(label)): cost for label, cost in (self.miss_costs or {}).items()}
+        for name in costs.keys() - set(classes):
+            raise TaskError(f"miss_costs: {name!r} is not among the classes")
+        # With no costs the learner would favour rare classes, and `predict` would leave `predict_proba`.
+        options = {"miss_costs": costs or {classes[0]: 1.0}, **(self.learner or {})}
+        if options.get("name") == "paper" and not costs:
+            del options["miss_costs"]
+        options |= {"encoder": self.encoder} if self.encoder != TFIDF else {}
+        options |= {"classifiers": self.classifiers} if self.classifiers is not None else {}
+        seed = self.random_state
+        seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        return Task.from_dict(
+            {"name": "estimator", "seed": seed, "input": reader.schema.spec, "learner": options}
+        )
+
+    def _taught_again(self) -> Cleaner:
+        """A new learner that knows all the earlier lessons, as is needed after unpickling."""
+        cleaner = Cleaner(self._task)
+        if lessons := self._lessons:
+            votes, trusted = (
+                [x for each in lessons for x in getattr(each, name)] for name in ("votes", "trusted")
+            )
+            cleaner.learn(join([each.events for each in lessons]), votes, trusted, self._names)
+        return cleaner
+
+    def _read(self, X: Any) -> Batch:
+        check_is_fitted(self)
+        with _as_value_errors():
+            return self._reader.read(X)
+
+    def _assess(self, X: Any) -> tuple[Ints, Floats]:
+        """Each row's predicted column of `classes_`, and its probabilities in that order."""
+        events = self._read(X)
+        found = [Predictor(self._release).assess(part)[1] for part in in_parts(events)]
+        probabilities = np.zeros((len(events), len(self.classes_)), dtype=np.float32)
+        probabilities[:, self._columns] = np.concatenate([raw.assessment.probabilities for raw in found])
+        return self._columns[np.concatenate([raw.columns for raw in found])], probabilities
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, TaskError) as error:
+        raise EstimatorError(str(error)) from None
+
+
+def _read_labels(y: Any) -> list[Any]:
+    """The labels as Python's own values, with None for a missing one."""
+    if y is None:
+        raise InputError("SieveClassifier requires y to be passed, but the target y is None")
+    if isinstance(y, Iterator):
+        y = list(y)
+    # These keep whole numbers whole beside a missing value, where NumPy would make floats of them.
+    y = y.to_pylist() if hasattr(y, "to_pylist") else y.to_list() if hasattr(y, "to_list") else y
+    values = column_or_1d(np.asarray(y, dtype=object), warn=True).tolist()
+    for value in values:
+        if isinstance(value, complex) or (isinstance(value, float) and np.isinf(value)):
+            raise InputError(f"Complex data not supported, and nor is infinity: y holds {value}")
+    return [None if read_label(value) is None else plain_value(value) for value in values]
+
+
+def _classes(labels: Iterable[Any]) -> NDArray[Any]:
+    """The distinct labels, sorted."""
+    distinct = set(labels) - {None}
+    if len({isinstance(label, str) for label in distinct}) > 1:
+        raise InputError("the labels mix text and numbers; give them all one type")
+    classes = np.array(sorted(distinct))
+    if classes.dtype.kind == "f":
+        check_classification_targets(classes)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"the labels have {len(classes):,} values, and the limit is {MAX_CLASSES:,} classes")
+    return classes.astype(object) if classes.dtype.kind == "U" else classes
+
+
+def _name(label: Any) -> str:
+    """The text by which the learner, and an exported model, know a class."""
+    return str(label) if isinstance(label, str | bool) else as_text(label) or ""
+
+
+def _for_each_row(value: Any, rows: int, what: str) -> list[Any]:
+    is_single = isinstance(value, str) or not isinstance(value, Iterable)
+    return [plain_value(value)] * rows if is_single else plain_value(values_of(value, rows, what))
+
+
+def _lesson(
+    events: Batch, labels: Sequence[str | None], labellers: Sequence[str], trust: Sequence[bool]
+) -> tuple[_Lesson, list[int]]:
+    """Gather the rows into events. Also returns the number of each row's event.
+
+    Equal rows are one event if different labellers gave them, and otherwise each is an event of its own.
+    """
+    sources = [None if flag else name for name, flag in zip(labellers, trust, strict=True)]
+    places = firsts = list(range(len(events)))
+    if len(set(sources)) > 1:
+        columns = [*events.categories.values(), *filter(None, [events.texts])]
+        numbers: dict[object, int] = {}
+        repeats: Counter[object] = Counter()
+        places, firsts = [], []
+        for row, source in enumerate(sources):
+            content = events.numbers[row].tobytes(), *(column[row] for column in columns)
+            places.append(numbers.setdefault((content, repeats[content, source]), len(numbers)))
+            repeats[content, source] += 1
+            firsts += [row] * (len(numbers) - len(firsts))
+    # The raw records are not learned from, and would keep the caller's data alive.
+    bare = replace(events.pick(firsts), records=[{}] * len(firsts))
+    lesson = _Lesson(bare, [()] * len(firsts), [None] * len(firsts))
+    for place, label, source in zip(places, labels, sources, strict=True):
+        if label is not None and source is None:
+            lesson.trusted[place] = label
+        elif label is not None and source is not None:
+            lesson.votes[place] += (Vote(source, label),)
+    return lesson, places
