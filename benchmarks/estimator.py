@@ -69,11 +69,11 @@ def ours(train, votes, test, seed):
     labels, labellers = zip(*((vote.label, vote.labeller) for said in votes for vote in said), strict=True)
     started = time.process_time()
     model = SieveClassifier(random_state=seed).fit(train.iloc[rows], labels, labeller=labellers)
-    return time.process_time() - started, model.predict(test)
+    return time.process_time() - started, 0, model.predict(test)
 
 
 def peer(kind, train, votes, test, seed):
-    """CleanLearning with five folds, on each row's commonest answer. Choosing its settings is not timed."""
+    """CleanLearning with five folds, on each row's commonest answer. Choosing settings is timed apart."""
     leading = [Counter(vote.label for vote in said).most_common(1)[0][0] for said in votes]
     classes, labels = np.unique(leading, return_inverse=True)
     if "text" in train:
@@ -96,36 +96,44 @@ def peer(kind, train, votes, test, seed):
         cautious = {"num_leaves": 8, "min_child_samples": 5, "colsample_bytree": 0.3, "reg_lambda": 1}
         choices = [LGBMClassifier(**common), LGBMClassifier(**common, **cautious)]
     fitted, held, fitted_labels, held_labels = train_test_split(features, labels, random_state=seed)
+    choosing = time.process_time()
     best = max(choices, key=lambda model: model.fit(fitted, fitted_labels).score(held, held_labels))
     started = time.process_time()
     model = CleanLearning(best, seed=seed, cv_n_folds=5, find_label_issues_kwargs={"n_jobs": 1})
     model.fit(features, labels)
-    return seconds + time.process_time() - started, classes[model.predict(encoder.transform(test))]
+    seconds += time.process_time() - started
+    return seconds, started - choosing, classes[model.predict(encoder.transform(test))]
 
 
 def print_table(runs):
     """The better peer is the one with fewer test errors, which flatters it."""
     found = defaultdict(dict)
     for run in runs:
-        found[run["set"], run["model"]][run["seed"]] = run["error"], run["seconds"]
-    print("| Set | Seeds | Ours (worst) | Logistic | LightGBM | Fewer errors | Our seconds | The peer's |")
+        found[run["set"], run["model"]][run["seed"]] = run["error"], run["seconds"], run["choosing"]
+    print("| Set | Seeds | Ours (worst) | Logistic | LightGBM | Fewer errors | Our seconds |", end="")
+    print(" The better peer's | Both peers', with choosing |")
     gains = []
     for name in SETS:
         seeds = sorted(set.intersection(*(set(found[name, model]) for model in ("ours", *PEERS))))
         if not seeds:
             continue
         own, *others = (np.array([found[name, model][seed] for seed in seeds]) for model in ("ours", *PEERS))
-        (error, seconds), best = own.mean(axis=0), min((each.mean(axis=0) for each in others), key=tuple)
-        gains.append((1 - error / best[0], seconds / best[1]))
+        (error, seconds, _), best = own.mean(axis=0), min((each.mean(axis=0) for each in others), key=tuple)
+        both = sum(each[:, 1:].sum(axis=1).mean() for each in others)
+        gains.append((1 - error / best[0], seconds / best[1], seconds / both))
         cells = [name, len(seeds), f"{100 * error:.1f} ({100 * own[:, 0].max():.1f})"]
         cells += [f"{100 * each[:, 0].mean():.1f}" for each in others]
         print(
             "|",
-            *(f"{cell} |" for cell in [*cells, f"{gains[-1][0]:.0%}", f"{seconds:.1f}", f"{best[1]:.1f}"]),
+            *(
+                f"{cell} |"
+                for cell in [*cells, f"{gains[-1][0]:.0%}", f"{seconds:.1f}", f"{best[1]:.1f}", f"{both:.1f}"]
+            ),
         )
     if gains:
-        fewer, times = np.array(gains).T
-        print(f"{fewer.mean():.1%} fewer errors, in {np.exp(np.log(times).mean()):.2f} of the time")
+        fewer, *times = np.array(gains).T
+        better, both = np.exp(np.log(times).mean(axis=1))
+        print(f"{fewer.mean():.1%} fewer errors, in {better:.2f} of the better's time, {both:.2f} of both's")
 
 
 def main():
@@ -141,8 +149,10 @@ def main():
         for seed in options.seeds:
             *data, truth = load(name, options.rows, seed)
             for model in models:
-                seconds, predicted = ours(*data, seed) if model == "ours" else peer(model, *data, seed)
-                run = {"set": name, "model": model, "seed": seed, "seconds": seconds}
+                seconds, choosing, predicted = (
+                    ours(*data, seed) if model == "ours" else peer(model, *data, seed)
+                )
+                run = {"set": name, "model": model, "seed": seed, "seconds": seconds, "choosing": choosing}
                 with options.results.open("a") as file:
                     print(json.dumps(run | {"error": np.mean(predicted != truth)}), file=file)
     print_table(map(json.loads, options.results.read_text().splitlines()))

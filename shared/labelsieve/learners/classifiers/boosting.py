@@ -14,6 +14,8 @@ MAX_CLASSES = 12
 MAX_ROUNDS = 300
 LEARNING_RATE = 0.12
 LEAVES = 20
+BINS = 255
+"""The most values that scikit-learn tells apart in a column."""
 ABSENT = -10.0
 """The logit of a class with no rows."""
 
@@ -27,12 +29,13 @@ class Boosting(Classifier):
     def fit(self, data: TrainingSet) -> None:
         self._table, folds = TreeFeatures.fit(data), data.folds()
         rows, rounds = self._table.encode(data.events), min(MAX_ROUNDS, MAX_TREES // data.classes)
+        binned = _binned(rows)
         self.logits = np.empty((len(data), data.classes), dtype=np.float32)
         for fold in range(FOLDS):
             # The first fold also finds the number of rounds.
-            trees, rounds = self._grow(rows, data, folds == fold, rounds, stop_early=not fold)
+            trees, rounds = self._grow(binned, data, folds == fold, rounds, stop_early=not fold)
             self.logits[folds == fold] = trees.sums(rows[folds == fold])
-        self.predictor, _ = self._grow(rows, data, folds < 0, rounds, stop_early=False)
+        self.predictor, _ = self._grow(binned, data, folds < 0, rounds, stop_early=False)
 
     def _grow(
         self, rows: Floats, data: TrainingSet, held: Bools, rounds: int, *, stop_early: bool
@@ -69,3 +72,17 @@ class Boosting(Classifier):
             for label, n in zip(scored, (each.nodes for each in grown), strict=True)
         ]
         return Trees.of(self._table, trees, offsets), model.n_iter_
+
+
+def _binned(rows: Floats) -> Floats:
+    """Round each column to at most `BINS` values: the means of bins that hold equal numbers of rows.
+
+    scikit-learn would find each bin's edge by a weighted percentile of its own, and again for every fold,
+    which takes several times as long as growing the trees.
+    """
+    binned = rows.copy()
+    for column in binned.T:
+        if len(np.unique(column)) > BINS:
+            bins = np.quantile(column, np.arange(1, BINS) / BINS).searchsorted(column)
+            column[:] = np.bincount(bins, column)[bins] / np.bincount(bins)[bins]
+    return binned
