@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class TableReader:
         rest = {name: column for name, column in columns.items() if name not in only_numbers}
         _check_sizes(list(rest.values()))
         values = exact | {name: self._values(name, column) for name, column in rest.items()}
-        categories = {name: list(map(schema.category, values[name])) for name in categorical}
+        categories = {name: list(map(cache(schema.category), values[name])) for name in categorical}
         for name in () if schema.named else exact:
             # A code such as 01234 stays text in its record, where it is a category, so it is one here too.
             if any(codes := [value if isinstance(value, str) else None for value in exact[name]]):
