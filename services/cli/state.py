@@ -56,9 +56,7 @@ def export(file: Path | None, state: Path | None, task_file: Path | None, kind: 
     if file is None and kind == "parquet":
         raise click.UsageError("Parquet needs a FILE to write to")
     with opened(state, task_file) as (task, store), threadpool_limits(1):
-        trainer = Trainer(Ledger(task, store))
-        trainer.fit()
-        labels = trainer.labels()
+        labels = Trainer(Ledger(task, store)).reported_labels()
         if file is None:
             export_text(labels, sys.stdout, kind)
         else:

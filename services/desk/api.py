@@ -10,8 +10,9 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event, Outcome
 from labelsieve.inputs.schema import Schema
 
-from .api_bodies import AnswerRequest, NextRequest, QuestionRequest, UndoRequest
+from .api_bodies import AnswerRequest, CorrectionsRequest, NextRequest, QuestionRequest, UndoRequest
 from .auth import Authenticator
+from .corrections import correct
 from .desk import DeskService
 
 Body = TypeVar("Body")
@@ -35,6 +36,7 @@ class Api:
             web.post("/api/skip", self.skip),
             web.post("/api/undo", self.undo),
             web.post("/api/outcome", self.outcome),
+            web.post("/api/labels", self.labels),
             web.get("/api/overview", self.overview),
         ]
 
@@ -59,8 +61,7 @@ class Api:
 
     async def skip(self, request: web.Request) -> web.Response:
         who, body = await self._auth.admit(request), await _body(request, QuestionRequest)
-        await self._desk.skip(who, body.question)
-        return json_response({})
+        return json_response(await self._desk.skip(who, body.question))
 
     async def undo(self, request: web.Request) -> web.Response:
         who, body = await self._auth.admit(request), await _body(request, UndoRequest)
@@ -73,6 +74,10 @@ class Api:
             body = msgspec.structs.replace(body, event=Event(event.id, kept))
         await self._desk.add_outcome(who, body)
         return json_response({})
+
+    async def labels(self, request: web.Request) -> web.Response:
+        who, body = await self._auth.admit(request), await _body(request, CorrectionsRequest)
+        return json_response(await correct(self._desk, who, body))
 
     async def overview(self, request: web.Request) -> web.Response:
         return json_response(await self._desk.overview(await self._auth.admit(request)))

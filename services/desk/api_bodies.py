@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from labelsieve.core.entries import Hash
 from labelsieve.core.messages import Name, Purpose, Role
 
 MAX_HELD = 100
+MAX_CORRECTIONS = 100
 
 BudgetState = Literal["available", "used_for_now", "spent"]
 """`used_for_now` means that a rate or a share will allow more later, and `spent` that the total is gone."""
@@ -64,6 +66,14 @@ class Turn(Struct, frozen=True):
     budgets: dict[Role, BudgetState]
     """Empty until the trainer has reported."""
     waiting_for_expert: int
+    finished: bool
+    """Whether `labelsieve run` has nothing more to ask this queue about its file."""
+
+
+class Skipped(Struct, frozen=True):
+    """The reply to a skip: the id by which to undo it."""
+
+    id: str
 
 
 class Saved(Struct, frozen=True):
@@ -73,3 +83,24 @@ class Saved(Struct, frozen=True):
     label: str | None
     purpose: Purpose
     reason: str | None
+
+
+class Correction(Struct, frozen=True, forbid_unknown_fields=True):
+    """A label for the event that has this key in the ledger."""
+
+    key: Hash
+    label: Name
+
+
+class CorrectionsRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Corrections that were made together. Sent again with `undo`, the same request takes them back."""
+
+    id: Annotated[str, Meta(min_length=1, max_length=100)]
+    corrections: Annotated[list[Correction], Meta(min_length=1, max_length=MAX_CORRECTIONS)]
+    undo: bool = False
+
+
+class Corrected(Struct, frozen=True):
+    """The reply to corrections: by event key, the reason for each one that was refused."""
+
+    refused: dict[str, str]

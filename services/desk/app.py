@@ -18,6 +18,7 @@ from .accounts import Accounts
 from .api import Api, json_response
 from .auth import Authenticator, refuse_cross_site
 from .backend import RefusedError
+from .classes import ClassPages
 from .desk import DeskService
 from .groups import GroupPages
 from .labels import LabelPages
@@ -62,8 +63,9 @@ def make_app(desk: DeskService, accounts: Accounts) -> web.Application:
     app = web.Application(middlewares=[explain], client_max_size=MAX_RECORD_BYTES)
     app[DESK] = desk
     app.on_response_prepare.append(add_headers)
-    app.add_routes([*pages.routes(), *GroupPages(desk, auth, pages).routes(), *Api(desk, auth).routes()])
-    app.add_routes(LabelPages(desk, auth, pages).routes())
+    app.add_routes([*pages.routes(), *Api(desk, auth).routes()])
+    for kind in (GroupPages, LabelPages, ClassPages):
+        app.add_routes(kind(desk, auth, pages).routes())
     predictions = PredictionApi(desk, auth)
     app.router.add_post("/api/predict", predictions.predict)
     app.cleanup_ctx.append(predictions.lifetime)

@@ -23,8 +23,12 @@ class Authenticator:
         self._hashing = ThreadPoolExecutor(1, thread_name_prefix="passwords")
         self._signing_in = 0
 
-    async def admit(self, request: web.Request) -> Account:
-        """The account behind an API token or a session. A session's POST must carry the CSRF token."""
+    async def admit(self, request: web.Request, *, from_any_tab: bool = False) -> Account:
+        """The account behind an API token or a session. A session's POST must carry the CSRF token.
+
+        With `from_any_tab`, it is enough that the browser names its origin, which `refuse_cross_site` has
+        checked. A tab from an earlier session has an old token, and must still be able to sign out.
+        """
         token = _bearer_token(request)
         account = self.accounts.holder(self._session(request) if token is None else token)
         if account is None:
@@ -33,7 +37,8 @@ class Authenticator:
             )
         if account.role == "predictor":
             raise RefusedError(HTTPStatus.FORBIDDEN, "A predictor's token is only for /api/predict.")
-        if request.method == "POST" and token is None:
+        vouched_for = from_any_tab and "Origin" in request.headers
+        if request.method == "POST" and token is None and not vouched_for:
             sent = request.headers.get(CSRF_HEADER) or await form_field(request, "csrf")
             if not hmac.compare_digest(sent.encode(errors="replace"), self.csrf_token(request).encode()):
                 raise RefusedError(

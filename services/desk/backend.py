@@ -1,7 +1,9 @@
 """The interface between the desk and the loop behind it, and the error that refuses a request."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from labelsieve.core.errors import LabelsieveError
@@ -18,6 +20,16 @@ class RefusedError(LabelsieveError):
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledFile:
+    """The file that `labelsieve run` asks about."""
+
+    path: Path
+    state: Path
+    is_finished: Callable[[], bool]
+    """Whether the labellers will be asked nothing more about it."""
 
 
 class Backend(Protocol):

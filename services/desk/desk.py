@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -27,14 +27,14 @@ from labelsieve.runtime.health import Health
 from labelsieve.runtime.retries import retry_async
 from labelsieve.task import Task
 from labelsieve.task.settings import seconds
-from labelsieve.training.report import Report
+from labelsieve.training.report import Report, read_report
 
-from .accounts import Account
-from .api_bodies import AnswerRequest, ClassShown, Saved, Turn
+from .accounts import Account, Accounts
+from .api_bodies import AnswerRequest, ClassShown, Saved, Skipped, Turn
 from .auth import require_expert
-from .backend import Backend, RefusedError
+from .backend import Backend, LabelledFile, RefusedError
 from .display import Display
-from .follower import LedgerCursor, read_changes, read_report
+from .follower import LedgerCursor, read_changes
 from .overview import Overview, budget_state, overview
 from .queue import QuestionQueue
 
@@ -52,12 +52,21 @@ _TOO_OFTEN = "You have changed your answer about that event too often."
 class DeskService:
     """Hands out questions, and checks and saves answers. Use it from one event loop."""
 
-    def __init__(self, task: Task, backend: Backend, sign: Callable[[str], str], health: Health) -> None:
+    def __init__(
+        self,
+        task: Task,
+        backend: Backend,
+        accounts: Accounts,
+        health: Health,
+        file: LabelledFile | None = None,
+    ) -> None:
         self.task = task
         self.backend = backend
         self.health = health
-        self.questions = QuestionQueue(seconds(task.desk.lease), self._handle)
-        self._sign = sign
+        self.file = file
+        leases = accounts.path.with_suffix(".leases")
+        self.questions = QuestionQueue(seconds(task.desk.lease), self._handle, lease_file=leases)
+        self._sign = accounts.sign
         self._fields = Schema(task.input)
         self._display = Display(task)
         self._cursor = LedgerCursor()
@@ -112,12 +121,13 @@ class DeskService:
         _, question = await self._find(who, handle)
         return self._turn(who, question.role, question if self.questions.renew(question, who.name) else None)
 
-    async def skip(self, who: Account, handle: str) -> None:
+    async def skip(self, who: Account, handle: str) -> Skipped:
         history, question = await self._find(who, handle)
-        skip = Answer(question.id, who.name, None, skip=True).with_id()
-        if not history.holds(skip):
-            await self._save(skip, history)
+        if (skip := _own_skip(history, question, who)) is None:
+            name = fingerprint("skip", handle, who.name, _answer_count(history, who))
+            await self._save(skip := Answer(question.id, who.name, None, name, skip=True), history)
         self.questions.skip(question, who.name)
+        return Skipped(skip.id)
 
     async def answer(self, who: Account, request: AnswerRequest) -> Saved:
         """Save an answer, even if somebody else holds the question or has answered it meanwhile."""
@@ -151,13 +161,14 @@ class DeskService:
         return Saved(answer.id, None if answer.label is None else str(answer.label), purpose, reason)
 
     async def undo(self, who: Account, handle: str, answer_id: str) -> Turn:
-        """Take back one's own answer, and lease its question again."""
+        """Take back one's own answer or skip, and lease its question again."""
         history, question = await self._find(who, handle)
         undo = Answer(
             question.id, who.name, None, fingerprint("undo", answer_id), supersedes=answer_id, undo=True
         )
         if not history.holds(undo):
-            if all(answer.id != answer_id for answer in _own_answers(history, question, who)):
+            own = [*_own_answers(history, question, who), _own_skip(history, question, who)]
+            if not any(reply and reply.id == answer_id for reply in own):
                 raise RefusedError(HTTPStatus.NOT_FOUND, "You gave no answer with that id to that question.")
             if _answer_count(history, who) + 1 >= MAX_ANSWERS_TO_EVENT:
                 raise RefusedError(HTTPStatus.CONFLICT, _TOO_OFTEN)
@@ -172,10 +183,12 @@ class DeskService:
         if (outcome.event is None) == (outcome.position is None):
             raise InputError("An outcome needs its `event` or its `position`, and not both.")
         classes = self.classes()
-        if classes.match(outcome.label) is None and not outcome.new_class:
+        if classes.match(outcome.label) is None and not (outcome.new_class or outcome.undo):
             raise InputError(f"{outcome.label!r} is not a class of this task.")
         if outcome.event:
-            admit_outcome(outcome, self._fields, classes, events_seen=0)
+            if not outcome.undo:
+                admit_outcome(outcome, self._fields, classes, events_seen=0)
+                _add_class(outcome.label, classes)
             if await self.backend.read(partial(erased_among, events=[outcome.event])):
                 raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
         await self._save(structs.replace(outcome, by=outcome.by and who.name))
@@ -207,14 +220,18 @@ class DeskService:
             held=self.questions.held_by_others(who.name, queue),
             budgets={role: budget_state(status) for role, status in report.budgets.items()} if report else {},
             waiting_for_expert=report.waiting_for_expert if report else 0,
+            finished=bool(self.file and self.file.is_finished()),
         )
 
+    async def histories(self, keys: Sequence[str]) -> list[History]:
+        """These events' histories, with the saved answers that the ledger does not have yet."""
+        held = {key: self.questions.histories[key] for key in keys if key in self.questions.histories}
+        if missing := [key for key in keys if key not in held]:
+            held |= {h.key: h for h in await self.backend.read(partial(read_histories, keys=missing))}
+        return [self.questions.histories.get(key, held[key]) for key in keys]
+
     async def _find(self, who: Account, handle: str) -> tuple[History, Question]:
-        key = key_of(handle)
-        history = self.questions.histories.get(key)
-        if history is None:
-            (stored,) = await self.backend.read(partial(read_histories, keys=[key]))
-            history = self.questions.histories.get(key, stored)
+        (history,) = await self.histories([key := key_of(handle)])
         if history.erased:
             raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
         for question in history.questions.values():
@@ -238,9 +255,7 @@ class DeskService:
         if self.classes().find(request.label) is None:
             await self.catch_up()  # A desk that has just started may not know the added classes yet.
         classes = self.classes()
-        label = classes.add(request.label) if request.new_class else classes.find(request.label)
-        if label and not classes.find(label):
-            raise InputError(f"The class {label!r} was removed. `labelsieve classes add` brings it back.")
+        label = _add_class(request.label, classes) if request.new_class else classes.find(request.label)
         if label is None:
             way = "`new_class`" if question.role == "expert" else "`none_of_these` and no label"
             raise InputError(f"{request.label!r} is not a class. If none fits, answer with {way}.")
@@ -278,12 +293,23 @@ def _check_role(who: Account, queue: Role) -> None:
         require_expert(who, "That queue is for experts.")
 
 
+def _add_class(name: str | int, classes: Classes) -> str:
+    """The class of this name, which may be new. A removed one is refused, as its label would not count."""
+    if not classes.find(label := classes.match(name) or classes.add(name)):
+        raise InputError(f"The class {label!r} was removed. `labelsieve classes add` brings it back.")
+    return label
+
+
 def _own_answers(history: History, question: Question, who: Account) -> list[Answer]:
     return [a for a in history.standing if (a.question, a.labeller) == (question.id, who.name)]
 
 
+def _own_skip(history: History, question: Question, who: Account) -> Answer | None:
+    return next((s for s in history.skips if (s.question, s.labeller) == (question.id, who.name)), None)
+
+
 def _answer_count(history: History, who: Account) -> int:
-    return sum(answer.labeller == who.name for answer in history.answers)
+    return sum(not reply.skip for reply in history.replies_by(who.name))
 
 
 def _repeated(request: AnswerRequest, own: list[Answer], classes: Classes) -> Answer | None:

@@ -22,7 +22,7 @@ from labelsieve.task import Task
 
 from .accounts import Accounts
 from .app import listen, make_app, run_app
-from .backend import Result
+from .backend import LabelledFile, Result
 from .desk import DeskService
 from .file_source import FileSource
 
@@ -99,10 +99,10 @@ def embedded_desk(task: Task, file: Path, rows: int, state: Path) -> Iterator[tu
     with (
         threadpool_limits(1),
         Loop(task, state, exclusive=True) as loop,
-        closing(EmbeddedBackend(loop, FileSource(loop, file, rows), state)) as backend,
+        closing(EmbeddedBackend(loop, source := FileSource(loop, file, rows), state)) as backend,
     ):
-        accounts = Accounts.of_state(state)
-        yield DeskService(task, backend, accounts.sign, Health()), accounts
+        accounts, labelled = Accounts.of_state(state), LabelledFile(file, state, lambda: source.finished)
+        yield DeskService(task, backend, accounts, Health(), labelled), accounts
 
 
 def serve_embedded(task: Task, file: Path, rows: int, state: Path, address: tuple[str, int]) -> None:

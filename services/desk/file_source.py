@@ -1,28 +1,27 @@
 """Feeding a file to the loop as a stream, only as fast as its questions are answered."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from labelsieve.core.batch import Batch, join
 from labelsieve.core.errors import InputError
 from labelsieve.embedded.loop import Loop
 from labelsieve.inputs.files import read_file
-from labelsieve.ledger.store import Store
+from labelsieve.maintenance.source_files import source_name
 
 ROWS_PER_QUESTION = 20
 MAX_ROWS_AT_A_TIME = 4096
 SHUFFLED_ROWS = 50_000
-_BLOCK_BYTES = 1 << 20
 
 
 class FileSource:
     """Scores a file's rows, and starts again at its end. Each row earns budget only the first time."""
 
     def __init__(self, loop: Loop, path: Path, rows: int) -> None:
+        self.finished = False
+        """Whether the labellers' total is spent, or a whole pass has found nothing more to ask them."""
         self._loop = loop
         self._path = path
         self._rows = rows
@@ -46,6 +45,8 @@ class FileSource:
         questions = self._loop.ask(final=self._fed >= self._rows, wait=False)
         if any(question.role == role for question in questions) or self._calls_made() > calls:
             self._rows_since_question = 0
+        exhausted = role == "labeller" and room > 0 and self._rows_since_question >= self._rows
+        self.finished = exhausted or self._loop.trainer.has_spent_total("labeller")
         return feeding
 
     def save(self) -> None:
@@ -86,34 +87,3 @@ def _gather(chunks: Iterator[Batch]) -> Batch:
     while sum(map(len, parts)) < SHUFFLED_ROWS and (chunk := next(chunks, None)) is not None:
         parts.append(chunk)
     return join(parts)
-
-
-class _KnownFile(msgspec.Struct):
-    source: str
-    size: int
-    digest: str
-
-
-def source_name(store: Store, path: Path) -> str:
-    """The name under which a file's rows are counted.
-
-    A file is recognised by its content, so it keeps its name when it is moved or when rows are added.
-    """
-    known = msgspec.json.decode(store.get("files") or b"[]", type=list[_KnownFile])
-    digests, digest = {}, hashlib.sha256()
-    with path.open("rb") as file:
-        size = path.stat().st_size
-        for stop in sorted({size, *(found.size for found in known if found.size < size)}):
-            while block := file.read(min(_BLOCK_BYTES, stop - file.tell())):
-                digest.update(block)
-            digests[stop] = digest.hexdigest()
-    for found in known:
-        if digests.get(found.size) == found.digest:
-            found.size, found.digest = size, digests[size]
-            break
-    else:
-        # Format 1 knew a file only by its name, so the first file of each name keeps that form.
-        taken = any(other.source == f"file:{path.name}" for other in known)
-        known.append(found := _KnownFile(f"file:{path.name}" + f":{len(known)}" * taken, size, digests[size]))
-    store.put({"files": msgspec.json.encode(known)})
-    return found.source

@@ -3,13 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import msgspec
-
 from labelsieve.core.entries import Entry
 from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import read_histories
 from labelsieve.ledger.store import Store
-from labelsieve.training.report import Report
 
 ENTRIES_AT_A_TIME = 200
 
@@ -47,8 +44,3 @@ def read_changes(store: Store, cursor: LedgerCursor, also: Collection[str]) -> L
         return LedgerUpdate(cursor, [], None, more=False)
     reached = LedgerCursor(cursor.number + len(page), page[-1]) if page else cursor
     return LedgerUpdate(reached, read_histories(store, keys), store.counters(), more)
-
-
-def read_report(store: Store) -> Report | None:
-    stored = store.get("report")
-    return msgspec.json.decode(stored, type=Report) if stored else None

@@ -1,6 +1,7 @@
 """The pages that people see."""
 
 import re
+import shlex
 import time
 from http import HTTPStatus
 
@@ -38,6 +39,7 @@ class Pages:
         self._templates.filters |= {
             "count": "{:,.10g}".format,
             "percent": "{:.0%}".format,
+            "quoted": lambda path: shlex.quote(str(path)),
             "span": span,
             "state": budget_state,
         }
@@ -68,7 +70,7 @@ class Pages:
         return response
 
     async def sign_out(self, request: web.Request) -> web.Response:
-        who, response = await self._auth.admit(request), redirect(request, "sign-in")
+        who, response = await self._auth.admit(request, from_any_tab=True), redirect(request, "sign-in")
         self._desk.questions.release_all(who.name)
         self._auth.sign_out(request, response)
         return response
@@ -78,7 +80,7 @@ class Pages:
         if queue == "expert":
             require_expert(who, f"That queue is for experts, and {who.name} is signed in as a labeller.")
         declared = len(self._desk.task.class_names)
-        return self.render(request, "queue.html", who=who, tab=queue, declared=declared)
+        return self.render(request, "queue.html", who=who, tab=queue, declared=declared, file=self._desk.file)
 
     async def overview(self, request: web.Request) -> web.Response:
         figures = await self._desk.overview(who := await self._auth.admit(request))

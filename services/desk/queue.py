@@ -3,10 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 
 from labelsieve.core.messages import ROLES, Answer, Question, Role, key_of
 from labelsieve.ledger.history import History
 from labelsieve.ledger.task_classes import CLASS_UNDONE
+
+from .leases import Leases
 
 MAX_EXPIRED = 200
 """For each role, how many events with only expired questions are kept. The latest stay."""
@@ -27,7 +30,11 @@ class QuestionQueue:
     """
 
     def __init__(
-        self, lease_seconds: float, handle: Callable[[Question], str], clock: Callable[[], float] = time.time
+        self,
+        lease_seconds: float,
+        handle: Callable[[Question], str],
+        clock: Callable[[], float] = time.time,
+        lease_file: Path | None = None,
     ) -> None:
         self.lease_seconds = lease_seconds
         self.histories: dict[str, History] = {}
@@ -35,8 +42,7 @@ class QuestionQueue:
         """For each event, the saved answers that are not yet in the ledger. `histories` includes them."""
         self._handle = handle
         self._clock = clock
-        self._leases: dict[str, dict[str, float]] = {}
-        """For each event, who holds it and until when. After an undo or a restart, two people may."""
+        self._leases = Leases(lease_seconds, clock, lease_file)
         self._unskipped: set[tuple[str, str]] = set()
         """The pairs of an event and a person who skipped it, but has asked to see it again."""
 
@@ -78,7 +84,7 @@ class QuestionQueue:
         self.histories = {key: self.histories[key] for key in self.unread}
 
     def trim(self) -> None:
-        """Drop leases that have ended, and all but the latest MAX_EXPIRED expired events of each role."""
+        """Drop all but the latest MAX_EXPIRED expired events of each role."""
         now = self._clock()
         expired: dict[Role, list[tuple[float, str]]] = {role: [] for role in ROLES}
         for key, history in self.histories.items():
@@ -89,7 +95,6 @@ class QuestionQueue:
         for events in expired.values():
             for _, key in sorted(events)[:-MAX_EXPIRED]:
                 del self.histories[key]
-        self._leases = {key: holders for key in self._leases if (holders := self._holders(key))}
         self._unskipped = {(key, name) for key, name in self._unskipped if key in self.histories}
 
     def take(self, name: str, role: Role, besides: Collection[str] = ()) -> Question | None:
@@ -97,7 +102,7 @@ class QuestionQueue:
         now = self._clock()
 
         def order(question: Question) -> tuple[float, bool, float, str]:
-            held_until = self._holders(question.key).get(name, 0.0)
+            held_until = self._leases.holders(question.key).get(name, 0.0)
             # The handle breaks ties, so that the order does not tell audits from reviews.
             return -held_until, question.expires_at <= now, question.asked_at, self._handle(question)
 
@@ -132,14 +137,13 @@ class QuestionQueue:
         return waits
 
     def lease(self, question: Question, name: str) -> None:
-        self._leases.setdefault(question.key, {})[name] = self._clock() + self.lease_seconds
+        self._leases.grant(question.key, name)
 
     def release(self, question: Question, name: str) -> None:
-        self._leases.get(question.key, {}).pop(name, None)
+        self._leases.end(name, question.key)
 
     def release_all(self, name: str) -> None:
-        for holders in self._leases.values():
-            holders.pop(name, None)
+        self._leases.end(name)
 
     def skip(self, question: Question, name: str) -> None:
         """Release a question whose skip has been saved, and stop offering it to this person."""
@@ -150,12 +154,8 @@ class QuestionQueue:
         waiting = [only] if only else [q for role in ROLES for q in self._waiting_for(name, role)]
         self._unskipped.update((question.key, name) for question in waiting)
 
-    def _holders(self, key: str) -> dict[str, float]:
-        now = self._clock()
-        return {name: until for name, until in self._leases.get(key, {}).items() if until > now}
-
     def _taken(self, question: Question, name: str) -> bool:
-        holders = self._holders(question.key)
+        holders = self._leases.holders(question.key)
         return bool(holders) and name not in holders
 
     def _skips(self, question: Question, name: str) -> bool:

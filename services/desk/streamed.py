@@ -91,6 +91,6 @@ def serve_streamed(task: Task) -> None:
         return web.Response(status=status, body=body, headers={"Content-Type": content_type})
 
     with listen(*listen_address(DEFAULT_PORT), fix="set LABELSIEVE_PORT") as socket:
-        app = make_app(DeskService(task, StreamedBackend(host), accounts.sign, host.health), accounts)
+        app = make_app(DeskService(task, StreamedBackend(host), accounts, host.health), accounts)
         app.add_routes([web.get("/health", host_page), web.get("/metrics", host_page)])
         run_app(app, socket)

@@ -6,7 +6,7 @@ from aiokafka import ConsumerRecord
 from msgspec import structs
 
 from labelsieve.asking.asker import Audience
-from labelsieve.core.entries import Amendment, Change, Entry, Erased, Example, SetAside
+from labelsieve.core.entries import Amendment, Change, Entry, Erased, Example, SetAside, Withdrawal
 from labelsieve.core.errors import FencedError
 from labelsieve.core.messages import ROLES, Answer, Outcome, Question
 from labelsieve.kafka.changelog import ANSWERS_READ, CHANGES_READ, SENT, Changelog
@@ -187,4 +187,6 @@ class KafkaTransport:
 def _affects_label(entry: Entry) -> bool:
     if isinstance(entry, Erased):
         return bool(entry.counts)
-    return isinstance(entry, Example | SetAside) or (isinstance(entry, Answer) and not entry.skip)
+    return isinstance(entry, Example | SetAside | Withdrawal) or (
+        isinstance(entry, Answer) and not entry.skip
+    )

@@ -38,7 +38,7 @@ class Rig:
         """A list here takes the replies in place of the ledger, as a topic does."""
 
     async def start(self):
-        self.desk = DeskService(TASK, self, self.accounts.sign, Health())
+        self.desk = DeskService(TASK, self, self.accounts, Health())
         self.client = await self.cleanup.enter_async_context(
             Client(Server(make_app(self.desk, self.accounts)))
         )
@@ -212,6 +212,7 @@ async def test_an_answer_is_kept_whoever_holds_the_question_or_has_answered_it(r
     await rig.ask()
     question = await rig.take("one")
     await rig.start()
+    await rig.post("one", "release")
     assert await rig.take("two") == question
     await rig.post("one", "answer", question=question, label="bug")
     for label in ("billing", "bug", "billing"):
@@ -382,3 +383,22 @@ async def test_a_bad_request_is_explained_and_nothing_is_sent(rig):
     await rig.post("expert", "outcome", label="bug", event=event)
     totals = rig.loop.status().totals
     assert (totals.outcomes, totals.audit_questions) == (1, 0)
+
+
+@with_rig
+async def test_an_open_audit_hides_its_labels_and_a_label_given_on_that_page_answers_it(rig):
+    await rig.ask()
+    await rig.post("one", "answer", question=await rig.take("one"), label="bug")
+    await rig.ask("audit")
+    _, words = await rig.page("expert", "/labels")
+    assert ("Charged twice" in words, "one : bug" in words) == (True, False)
+    assert "Charged twice" not in (await rig.page("expert", "/labels?label=bug"))[1]
+
+    key = Event("1", {"text": "Charged twice"}).key
+    request = {"id": "mine", "corrections": [{"key": key, "label": "billing"}]}
+    assert "Only an expert" in (await rig.post("two", "labels", **request))["refused"][key]
+    for undo, audits in ((False, 1), (False, 1), (True, 0), (True, 0)):
+        assert await rig.post("expert", "labels", **request, undo=undo) == {"refused": {}}
+        totals = rig.loop.status().totals
+        assert (totals.audits_answered, totals.outcomes) == (audits, 0)
+    await rig.post("expert", "labels", 400, id="many", corrections=request["corrections"] * 101)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.desk import Run, chromium, post, press, shown, sign_in, take
+from tests.support.desk import eventually, post, press, shown, sign_in, take
 from tests.support.waiting import until
 
 FEW = ["billing", "bug", "other"]
@@ -18,22 +18,16 @@ PRESS_AS_THE_NEXT_APPEARS = """key => new MutationObserver((_, observer) => {
 }).observe(document.getElementById("event"), {childList: true})"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
 class Desk:
-    def __init__(self, folder, browser, cleanup):
-        self.folder, self.browser, self.cleanup = folder, browser, cleanup
+    def __init__(self, folder, host, browser, cleanup):
+        self.folder, self.host, self.browser, self.cleanup = folder, host, browser, cleanup
 
     def start(self, classes, *options, texts=None):
         file = self.folder / "tickets.jsonl"
         texts = texts or [f"ticket {n * 7919:x} {n}" for n in range(60)]
         file.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
         self.run = self.cleanup.enter_context(
-            Run(self.folder, file, "--classes", ",".join(classes), *options)
+            self.host(self.folder, file, "--classes", ",".join(classes), *options)
         )
         return self
 
@@ -58,9 +52,9 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, browser):
+def desk(tmp_path, host, browser):
     with ExitStack() as cleanup:
-        yield Desk(tmp_path, browser, cleanup)
+        yield Desk(tmp_path, host, browser, cleanup)
 
 
 def stall(page, action):
@@ -85,7 +79,7 @@ def test_a_key_pressed_twice_answers_once(desk):
     page.evaluate(PRESS_AS_THE_NEXT_APPEARS, "2")
     press(page, "2")
     saved(page, "bug")
-    assert desk.run.answers() == {first: ["bug"]}
+    eventually(desk.run.answers, {first: ["bug"]})
     expect(page.locator("#hint")).to_contain_text("Too early")
 
 
@@ -132,7 +126,7 @@ def test_a_new_class_moves_no_key(desk, classes, key, label):
         text = shown(page)
         press(page, key)
         saved(page, label)
-        assert desk.run.answers()[text] == [label]
+        eventually(lambda text=text: desk.run.answers().get(text), [label])
         page.reload()
     shown(page)
     page.keyboard.type({3: "4" if classes == FEW else "2", 10: "add\n"}[len(classes)])
@@ -230,3 +224,68 @@ def test_a_long_post_scrolls_by_key_and_each_line_has_its_own_direction(desk):
     for key in ("PageDown", "Space", "ArrowDown"):
         page.keyboard.press(key)
         assert reached < (reached := page.locator("#event").evaluate("card => card.scrollTop"))
+
+
+def test_a_typed_name_or_a_digit_stores_that_class_and_a_stray_sign_stores_none(desk):
+    page = desk.start(["-1", "0", "1", "bán", "bàn", "ban", "why?"]).open()
+    wanted = {}
+    for keys, label in (("1", "1"), ("-1\n", "-1"), ("bàn\n", "bàn"), ("BAN\n", "ban"), ("why?\n", "why?")):
+        wanted[shown(page)] = [label]
+        if not keys.isascii():
+            page.keyboard.insert_text(keys.strip())
+        page.keyboard.type(keys if keys.isascii() else "\n")
+        saved(page, label)
+    unanswered = shown(page)
+    page.get_by_role("combobox").click()
+    page.keyboard.type("?\n")
+    assert shown(page) == unanswered
+    eventually(desk.run.answers, wanted)
+
+
+def test_undo_takes_back_a_skip_and_a_none_of_these_and_a_restart_keeps_leases(desk):
+    def expert_sees(text):
+        question = post(run.url, expert, "next")[1]["question"]
+        return bool(question) and question["text"]["text"] == text
+
+    (task := desk.folder / "task.toml").write_text('name = "t"\naudit.share = 0')
+    page, run = desk.start(FEW, "--task", task).open(), desk.run
+    expert, first = run.add_user("expert", "--role", "expert", "--token"), shown(page)
+    press(page, "ArrowRight")
+    assert shown(page) != first
+    press(page, "ArrowLeft")
+    expect(page.locator("#last")).to_have_text("Undone: skip")
+    assert shown(page) == first
+    press(page, "!")
+    until(lambda: expert_sees(first), "the review")
+    press(page, "ArrowLeft")
+    until(lambda: not expert_sees(first), "the review to be withdrawn")
+    assert run.status()["cost"]["expert"] == 0
+
+    # The page cannot tell the new desk what it holds, so only the stored lease keeps its event.
+    page.route("**/api/hold", lambda route: route.abort())
+    run.kill()
+    run.start()
+    other, others = run.add_user("two", "--token"), []
+    until(lambda: post(run.url, other, "next")[1]["held"], "the lease")
+    while question := post(run.url, other, "next", besides=[q["id"] for q in others])[1]["question"]:
+        others.append(question)
+    assert others
+    assert first not in [question["text"]["text"] for question in others]
+
+
+def test_skips_cost_nothing_and_a_tab_from_an_earlier_session_signs_out(desk):
+    run = desk.start(FEW, "--labels", "2", "--expert-labels", "0").run
+    password, context = run.add_user("one"), desk.cleanup.enter_context(desk.browser.new_context())
+    page = sign_in(context.new_page(), run.url, "one", password)
+    for key in ["ArrowRight"] * 4 + ["1", "2"]:
+        shown(page)
+        press(page, key)
+    expect(page.locator("#spent")).to_be_visible()
+    eventually(lambda: (run.totals()["labeller_answers"], run.status()["cost"]["labeller"]), (2, 2))
+
+    page.get_by_role("link", name="Labels").click()
+    context.clear_cookies()
+    sign_in(context.new_page(), run.url, "one", password)
+    page.get_by_role("button", name="Sign out").click()
+    page.wait_for_url("**/sign-in")
+    assert page.goto(f"{run.url}/labels").url.endswith("/sign-in")

@@ -13,19 +13,13 @@ from playwright.sync_api import expect
 from labelsieve.core.messages import Answer
 from labelsieve.serving.storage import load_model
 from labelsieve.stores.sqlite import SqliteStore
-from tests.support.desk import Run, chromium, labelsieve, post, press, shown, sign_in, take
+from tests.support.desk import Run, labelsieve, post, press, shown, sign_in, take
 from tests.support.endpoint import Endpoint
 from tests.support.waiting import until
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 MARKUP = "<img src=x onerror=alert(1)>"
 TOPICS = ("billing", "bug", "other")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
@@ -109,19 +103,21 @@ def test_a_grid_is_drawn_and_an_idle_page_lets_its_question_go(tmp_path, browser
     )
     with (
         Run(tmp_path, tmp_path / "dots.csv", "--task", tmp_path / "task.toml") as run,
-        browser.new_page() as page,
+        browser.new_page(viewport={"width": 390, "height": 664}) as page,
     ):
         token = run.add_user("script", "--token")
         sign_in(page, run.url, "one", run.add_user("one"))
         expect(page.locator("#event rect")).to_have_count(4)
         shades = [cell.get_attribute("opacity") for cell in page.locator("#event rect").all()]
         assert shades == ["0", "0.25", "0.5", "1"]
+        expect(page.locator("#event svg")).to_be_in_viewport(ratio=1)
         expect(page.get_by_role("heading", name="Paused")).to_be_visible()
         post(run.url, token, "skip", question=take(run.url, token)["id"])
         press(page, "Enter")
         press(page, "8")
         expect(page.locator("#last")).to_have_text("Saved: 8")
-        expect(page.get_by_role("heading", name="Nothing to answer")).to_be_visible()
+        expect(page.get_by_role("heading", name="This file is finished")).to_be_visible()
+        expect(page.locator("#finished")).to_contain_text(f"labelsieve export labels.csv --state {run.state}")
 
 
 def test_the_example_script_spends_the_budget_once_over_two_runs(tmp_path, tickets):

@@ -48,7 +48,7 @@ def violations(rig):
         **_changelog(rig, ledger),
         **_changes(rig, ledger),
         **_erasures(rig, ledger, sent),
-        **_budgets(rig, sent),
+        **_budgets(rig, ledger, sent),
         **(_cascade(rig, ledger) if rig.endpoint else {}),
         **_model(rig, ledger),
         **_counters_and_labels(rig, ledger),
@@ -195,7 +195,9 @@ def _erasures(rig, ledger, sent):
     }
 
 
-def _budgets(rig, sent):
+def _budgets(rig, ledger, sent):
+    free = {q.id for h in _histories(ledger) for q in h.questions.values() if h.is_withdrawn(q)}
+    sent = [question for question in sent if question["id"] not in free]
     overspent = []
     events = len(read_topic(rig.kafka.bootstrap, rig.topic("events")))
     for role in ROLES:

@@ -6,12 +6,15 @@ import shlex
 import shutil
 import ssl
 import subprocess
-from collections.abc import Iterator
+import tomllib
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -22,8 +25,9 @@ from click.testing import CliRunner
 from labelsieve_services.cli import main
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from deploy.stack import Service
+from deploy.stack import Kafka, Redis, Service
 from deploy.stack.web import http_get
+from tests.support.topics import write_topic
 from tests.support.waiting import PATIENCE_SECONDS, until
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
@@ -56,28 +60,114 @@ def standing_answers(export: str) -> dict[str, list[str | None]]:
     return {row["text"]: [said["label"] for said in row["answers"] if not said["superseded"]] for row in rows}
 
 
-class Run(Service):
-    """`labelsieve run ARGS`, with its state in `folder`."""
+def write_rows(path: Path, rows: Iterable[object]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
 
-    def __init__(self, folder: Path, *args: str | Path) -> None:
+
+class DeskProcess(Service):
+    """A desk, with the commands that work on its task."""
+
+    @abstractmethod
+    def command(self, *args: object) -> str: ...
+
+    def add_user(self, name: str, *options: str) -> str:
+        return self.command("user", "add", name, *options)
+
+    def status(self) -> dict[str, Any]:
+        return json.loads(self.command("status", "--json"))
+
+    def totals(self) -> dict[str, int]:
+        return self.status()["totals"]
+
+    def answers(self) -> dict[str, list[str | None]]:
+        return standing_answers(self.command("export"))
+
+    def labels(self) -> dict[str, tuple[str | None, str]]:
+        """By each event's text, its exported label and that label's source."""
+        rows = map(json.loads, self.command("export").splitlines())
+        return {row["text"]: (row["label"], row["source"]) for row in rows}
+
+
+class Run(DeskProcess):
+    """`labelsieve run ARGS`, with its state in `folder`. `imports` are the labels of "agency"."""
+
+    def __init__(self, folder: Path, *args: str | Path, imports: Path | None = None) -> None:
         super().__init__(folder, "run", [], {})
         self.state = folder / "state"
         self._args = ["run", *args, "--state", self.state, "--port", str(self.port)]
+        if imports:
+            self.command("import", imports, "--labeller", "agency")
 
-    def add_user(self, name: str, *options: str) -> str:
-        return labelsieve("user", "add", name, "--state", self.state, *options)
-
-    def totals(self) -> dict[str, int]:
-        return json.loads(labelsieve("status", "--state", self.state, "--json"))["totals"]
-
-    def answers(self) -> dict[str, list[str | None]]:
-        return standing_answers(labelsieve("export", "--state", self.state))
+    def command(self, *args: object) -> str:
+        return labelsieve(*args, "--state", self.state)
 
     def _is_ready(self) -> bool:
         try:
             return http_get(self.port, "/sign-in")[0] == 200
         except (OSError, HTTPException):
             return False
+
+
+class OnKafka(DeskProcess):
+    """What `Run` does, done by the services on Kafka. The file's rows go to the events topic."""
+
+    def __init__(
+        self,
+        kafka: Kafka,
+        redis: Redis,
+        folder: Path,
+        file: Path,
+        *args: str | Path,
+        imports: Path | None = None,
+    ) -> None:
+        options = dict(zip(args[::2], args[1::2], strict=True))
+        task = tomllib.loads(Path(options["--task"]).read_text()) if "--task" in options else {}
+        task["name"] = f"desk-{uuid.uuid4().hex[:8]}"
+        if "--classes" in options:
+            task["classes"] = str(options["--classes"]).split(",")
+        for role, option in (("labeller", "--labels"), ("expert", "--expert-labels")):
+            if option in options:
+                task.setdefault("budget", {})[role] = {"total": int(str(options[option]))}
+        self._task = folder / "on-kafka.toml"
+        self._task.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in task.items()))
+        env = {"LABELSIEVE_KAFKA": kafka.bootstrap, "LABELSIEVE_REDIS": redis.url}
+        self._env = env | {"LABELSIEVE_DESK_DATA": str(folder / "desk")}
+        super().__init__(folder, "desk", ["serve", "desk", "--task", self._task], self._env)
+        kinds = ["learner", *["llm-labeller"] * ("labellers" in task)]
+        self._others = [
+            Service(folder, kind, ["serve", kind, "--task", self._task], self._env) for kind in kinds
+        ]
+        self._events = (
+            kafka.bootstrap,
+            f"{task['name']}.events",
+            map(json.loads, file.read_text().splitlines()),
+        )
+        self._imports = imports
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self._running:
+            for service in (*self._others, self):
+                self._running.callback(service.start(wait=False).stop)
+            for service in (*self._others, self):
+                service.wait_ready()
+            if self._imports:
+                self.command("import", self._imports, "--labeller", "agency")
+            write_topic(*self._events)
+            self._running = self._running.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def command(self, *args: object) -> str:
+        return labelsieve(*args, "--task", self._task, env=self._env)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
 
 
 @contextmanager
@@ -97,6 +187,11 @@ def sign_in(page: Page, url: str, name: str, password: str) -> Page:
     page.keyboard.press("Enter")
     page.wait_for_url("**/queue/*")
     return page
+
+
+def eventually(find: Callable[[], object], wanted: object) -> None:
+    """Wait until `find` returns what is wanted. On Kafka, a saved answer takes a moment to arrive."""
+    until(lambda: find() == wanted, repr(wanted))
 
 
 def shown(page: Page) -> str:

@@ -1,7 +1,9 @@
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.loops import Clock, answer_truly, blobs, make_loop, truth, with_examples
+from labelsieve import Answer
+from tests.support.loops import CLASSES, Clock, answer_truly, blobs, make_loop, truth, with_examples
 
 HOUR = 3600
 
@@ -108,3 +110,60 @@ def test_no_cap_is_ever_exceeded(steps):
         assert sum(question.asked_at > clock.now - 60 for question in asked) <= 6
         assert sum(question.expires_at > clock.now for question in waiting) <= 4
         answer_truly(loop, [waiting.pop() for _ in range(min(answers, len(waiting)))])
+
+
+def test_a_skip_is_free_until_it_is_answered_and_stays_on_offer_while_the_budget_could_pay():
+    def budget():
+        return loop.status().report.budgets["labeller"]
+
+    loop = labeller_loop(rate="4/day", open=2)
+    loop.classify(blobs(50))
+    skipped = []
+    for _ in range(5):
+        skipped += (questions := loop.ask())
+        loop.receive([Answer(question.id, "one", None, skip=True) for question in questions])
+    assert (len(skipped), budget().spent, budget().available) == (10, 0, 4)
+    answer_truly(loop, skipped[-1:])
+    assert ask_until_dry(loop) == 3
+    assert (loop.unanswered(), budget().spent, loop.status().cost["labeller"]) == ([], 4, 4)
+
+
+def test_a_late_answer_to_a_withdrawn_question_takes_the_place_of_an_open_one(tmp_path):
+    with labeller_loop(state=tmp_path, total=2) as loop:
+        loop.classify(blobs(50))
+        first, _ = loop.ask()
+        loop.receive([Answer(first.id, "one", None, skip=True)])
+        assert len(loop.ask()) == 1
+        assert first not in loop.unanswered()
+    with labeller_loop(state=tmp_path, total=2) as loop:
+        assert loop.status().report.budgets["labeller"].spent == 2
+        answer_truly(loop, [first])
+        assert (loop.ask(), len(loop.unanswered()), loop.status().cost["labeller"]) == ([], 1, 2)
+
+
+def test_a_labeller_who_is_left_alone_gets_the_whole_budget():
+    rng, waiting, answered = np.random.default_rng(0), [], 0
+    loop = make_loop(learner={}, budget={"labeller": {"total": 150, "open": 6}, "expert": {"total": 0}})
+    loop.classify(blobs(600))
+    for turn in range(300):
+        loop.ask(final=True)
+        name = "leaves" if turn < 40 and turn % 2 else "stays"
+        if waiting := [question for question in loop.unanswered() if name not in question.exclude]:
+            label = rng.choice(CLASSES) if rng.random() < 0.4 else truth(waiting[0].event.data)
+            loop.answer(waiting[0], str(label), labeller=name)
+            answered += 1
+        elif turn > 40:
+            break
+    assert loop.status().totals.second_opinions
+    assert (answered, loop.unanswered()) == (150, [])
+
+
+def test_none_of_these_reaches_the_expert_only_while_it_stands():
+    loop = with_examples(make_loop(budget={"labeller": {"total": 1}, "expert": {"total": 1}}))
+    loop.classify(blobs(20))
+    (question,) = loop.ask()
+    for name in ("first", "second"):
+        loop.receive([Answer(question.id, "one", None, name, none_of_these=True)])
+        assert [asked.purpose for asked in loop.ask()] == ["review"]
+        loop.receive([Answer(question.id, "one", None, f"not {name}", supersedes=name, undo=True)])
+        assert (loop.ask(), loop.unanswered(), loop.status().cost["expert"]) == ([], [question], 0)

@@ -42,6 +42,21 @@ export async function call(action, body = {}) {
   return result;
 }
 
+/** Repeat a call until the desk accepts or refuses it. `waiting` is told why each try failed. */
+export async function callUntilAnswered(action, body, waiting) {
+  for (;;) {
+    try {
+      return await call(action, body);
+    } catch (failure) {
+      if (!failure.mayPass) throw failure;
+      waiting(failure.message);
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+}
+
+export const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 /** Sends each answer under one id until the desk saves or refuses it. The answers outlive the tab. */
 export class Outbox {
   #prefix = JSON.stringify(["unsaved", API.pathname, task, name, queue]);
@@ -74,24 +89,18 @@ export class Outbox {
 
   async #deliver(answer) {
     let saved, refusal;
-    while (!saved && !refusal) {
-      try {
-        saved = await call("answer", answer);
-      } catch (failure) {
-        if (failure.mayPass) await this.#wait(failure.message);
-        else refusal = failure;
-      }
+    try {
+      saved = await callUntilAnswered("answer", answer, (trouble) => {
+        this.trouble = trouble;
+        this.#listener.delayed();
+      });
+    } catch (failure) {
+      refusal = failure;
     }
     this.#sending.delete(answer);
     localStorage.removeItem(this.#prefix + answer.id);
     if (!this.#sending.size) this.trouble = "";
     if (saved) this.#listener.saved(answer, saved);
     else this.#listener.refused(answer, refusal);
-  }
-
-  #wait(trouble) {
-    this.trouble = trouble;
-    this.#listener.delayed();
-    return new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 }

@@ -9,14 +9,24 @@ const TOUCH = matchMedia("(pointer: coarse)");
 const fold = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 const words = (text) => fold(text).split(/[\s_./-]+/).filter(Boolean);
 
+const hasWords = (text) => /[\p{L}\p{N}]/u.test(text);
+
 const isKey = (name) => /^[a-z0-9]$/i.test(name);
+const isNumber = (name) => /^[+-]?\d+([.,]\d+)?$/.test(name);
+const spelling = (text) => text.normalize("NFC").toLowerCase();
 
 /**
  * Each class's key, by name. A key depends only on the classes before it, and those in `kept` stay, so that
  * none moves when classes come and go. In a task of classes such as "7" or "Q", each is its own key.
  */
 function shortcuts(names, declared, kept) {
-  const ownKeys = names.slice(0, Math.max(declared, 2)).every(isKey);
+  const first = names.slice(0, Math.max(declared, 2));
+  const ownKeys = first.every(isKey);
+  if (!ownKeys && first.some(isNumber)) {
+    // Among numbers, a digit can mean only the class of that name, and only if it begins no other.
+    const alone = (name) => isKey(name) && !first.some((other) => other !== name && other.startsWith(name));
+    return new Map(first.filter((name) => isNumber(name) && alone(name)).map((name) => [name, name]));
+  }
   if (!ownKeys && declared > DIGITS.length) return new Map();
   const keys = new Map([...kept].filter(([name]) => names.includes(name)));
   for (const name of names.filter((name) => !keys.has(name))) {
@@ -30,16 +40,18 @@ function shortcuts(names, declared, kept) {
 /** How well a class matches what was typed. Lower is better, and -1 is not at all. */
 function rank({ name, description }, query) {
   const [own, typed] = [words(name), words(query)];
-  if (!typed.length) return name.includes(query) ? 1 : -1;
+  if (spelling(name) === spelling(query)) return 0;
+  if (!hasWords(query)) return name.includes(query) ? 1 : -1;
   const within = (text) => typed.every((part) => text.includes(part));
-  return [
-    fold(name) === fold(query.trim()),
+  const place = [
+    fold(name) === fold(query),
     own.join(" ") === typed.join(" "),
     own.join(" ").startsWith(typed.join(" ")),
     typed.every((part) => own.some((word) => word.startsWith(part))),
     within(own.join("")),
     within(fold(`${name} ${description}`)),
   ].indexOf(true);
+  return place < 0 ? place : place + 1;
 }
 
 export class Picker {
@@ -122,7 +134,8 @@ export class Picker {
     this.#list.classList.toggle("searched", Boolean(query));
     document.getElementById("no-match").hidden = this.#shown.length > 0;
     // Nothing is marked until the person types, so that no class looks like a suggestion.
-    this.#mark(query && this.#shown.length ? 0 : -1);
+    // Nor does a stray sign, such as the key for "can't tell", mark a class whose name only contains it.
+    this.#mark(this.#shown.length && query && (hasWords(query) || this.#shown[0].rank === 0) ? 0 : -1);
   }
 
   #option({ name, description }, index) {

@@ -1,6 +1,6 @@
 // The queue's page: one question at a time, with each answer saved while the next is read.
 
-import { call, Outbox, overdue } from "./api.js";
+import { call, newId, Outbox, overdue } from "./api.js";
 import { drawEvent, hasMore, scrollEvent } from "./event.js";
 import { Pace } from "./pace.js";
 import { Picker } from "./picker.js";
@@ -78,7 +78,12 @@ function drawTurn(turn) {
   write("waiting", turn.question && turn.waiting ? `${turn.waiting} waiting` : "");
   write("held", heldByOthers(turn));
   write("stranded", stranded(turn));
-  for (const id of ["spent", "used_for_now", "available"]) byId(id).hidden = id !== (turn.budgets[queue] ?? "available");
+  const finished = turn.finished && !turn.held;
+  const budget = turn.budgets[queue] ?? "available";
+  write("why-empty", finished ? "This file is finished" : "Nothing to answer just now");
+  byId("finished").hidden = !finished;
+  // A finished file brings no more events, so only a spent budget is still worth a word.
+  for (const id of ["spent", "used_for_now", "available"]) byId(id).hidden = id !== budget || (finished && id !== "spent");
   byId("skipped").textContent = turn.skipped;
   byId("unskip").hidden = !turn.skipped;
 }
@@ -149,8 +154,7 @@ function meant() {
 
 function answer(choice) {
   if (!question) return;
-  const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const sent = { question: question.id, label: null, id, ...choice };
+  const sent = { question: question.id, label: null, id: newId(), ...choice };
   move(async () => {
     outbox.send(sent);
     say("Saving…");
@@ -163,7 +167,7 @@ function answer(choice) {
 function skip() {
   const skipped = { question: question.id };
   move(async () => {
-    await call("skip", skipped);
+    undoable.push({ ...skipped, ...(await call("skip", skipped)), skip: true });
     say("Skipped");
     return next();
   });

@@ -1,4 +1,4 @@
-// What the queue's page says about answers and about an empty queue.
+// What the pages say about answers and about an empty queue.
 
 const AUDIT = "That one was an audit: an event drawn at random, to measure accuracy.";
 const NO_EXPERT = {
@@ -6,9 +6,9 @@ const NO_EXPERT = {
   used_for_now: "The expert’s budget is spent for now, so that event waits until it allows more.",
 };
 
-const count = (number, one, many) => `${number} ${number === 1 ? one : many}`;
+export const count = (number, one, many) => `${number} ${number === 1 ? one : many}`;
 
-export const describe = ({ label, none_of_these }) => label ?? (none_of_these ? "none of these" : "can’t tell");
+export const describe = ({ label, skip, none_of_these }) => label ?? (skip ? "skip" : none_of_these ? "none of these" : "can’t tell");
 
 export function afterSaving(sent, { purpose, reason }, budgets) {
   if (sent.none_of_these) return NO_EXPERT[budgets.expert] ?? "That event goes to an expert.";

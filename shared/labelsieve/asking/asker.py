@@ -2,16 +2,17 @@
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from labelsieve.asking.budgets import UNLIMITED
 from labelsieve.asking.cascade import Cascade
 from labelsieve.asking.pool import Pool
-from labelsieve.asking.respondents import DEFERRED, ModelLabeller, Outcomes, People, Respondent
+from labelsieve.asking.respondents import DEFERRED, NONE_OF_THESE, ModelLabeller, Outcomes, People, Respondent
 from labelsieve.asking.sampler import AuditSampler, CheckSampler
 from labelsieve.assurance.certifier import Demand
-from labelsieve.core.entries import Charge, Erased, JoinedAudit
+from labelsieve.core.entries import Charge, Erased, JoinedAudit, Withdrawal
 from labelsieve.core.messages import (
     OUTCOME,
     ROLES,
@@ -30,9 +31,7 @@ from labelsieve.ledger.ledger import Ledger, Update
 from labelsieve.ledger.task_classes import CLASS_UNDONE
 from labelsieve.serving.shortlist import Shortlist
 
-NONE_OF_THESE = "A labeller said that none of the classes fits."
-
-Groups = Iterator[Sequence[Question | JoinedAudit]]
+Groups = Iterator[Sequence[Question | JoinedAudit | Withdrawal]]
 
 
 class Audience(enum.Flag):
@@ -163,6 +162,7 @@ class Asker:
             else:
                 yield from self._labels(model, turn)
         if Audience.PEOPLE in audience:
+            yield self._withdrawals(turn)
             expert = self.people["expert"]
             yield from self._audits(expert, turn)
             # Nobody but the expert can settle these, so they may take the audits' part of the budget too.
@@ -170,6 +170,8 @@ class Asker:
             yield self._ask_again(expert, raised, "review", turn, NONE_OF_THESE)
             yield self._drift_checks(self.people["labeller"], turn)
             yield from self._labels(self.people["labeller"], turn, reviewer=expert)
+            # The new questions may have taken the budget that skipped ones were waiting for.
+            yield self._withdrawals(turn)
 
     def room(self) -> tuple[Role, int]:
         """Who could take more questions if more of a file were read, and how many."""
@@ -200,6 +202,10 @@ class Asker:
         now = self._ledger.store.now()
         self._audit_sampler = AuditSampler(self._auditor.audits, now, endless=self._endless)
         self._check_sampler = CheckSampler(self._checker.whole, now)
+
+    def _withdrawals(self, turn: _Turn) -> list[Withdrawal]:
+        unwanted = (q for people in self.people.values() for q in people.to_withdraw(turn.now, turn.seen))
+        return [Withdrawal(question.key, question.id) for question in unwanted]
 
     def _audits(self, respondent: Respondent, turn: _Turn) -> Groups:
         """Ask about randomly drawn events, if this respondent is the one who answers audits."""
@@ -243,6 +249,9 @@ class Asker:
             labels = min(labels, labeller.whole.spare(now, seen))
         reviews = reviewer.allowance(reviewer.others, now, seen) if reviewer else 0
         allowance = Allowance(labels, reviews, seen, turn.final, labeller.cost, self.people["expert"].cost)
+        if isinstance(labeller, People):
+            room, present = labeller.room_for_second_opinions(), labeller.present()
+            allowance = replace(allowance, second_opinions=room, present=present)
         while (labels or reviews) and allowance != self._declined.get(labeller):
             plan = turn.learner.plan(pool.events, allowance)
             known = ledger.histories(plan.second_opinions).values()

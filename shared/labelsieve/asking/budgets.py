@@ -57,7 +57,7 @@ class Meter:
         self.spent += 1
         if self.period:
             insort(self._latest_charges, at)
-            del self._latest_charges[: -self.count]
+            del self._latest_charges[: bisect_right(self._latest_charges, at - self.period)]
 
     def refund(self, at: float) -> None:
         self.spent -= 1

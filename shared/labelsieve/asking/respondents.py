@@ -7,6 +7,7 @@ respondent's state follows from the ledger, so a new trainer rebuilds it.
 import heapq
 import math
 from abc import ABC, abstractmethod
+from bisect import insort
 from collections.abc import Container
 
 from labelsieve.asking.budgets import ROUNDING, UNLIMITED, BudgetStatus, CallStatus, Meter
@@ -25,6 +26,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300.0
 """How many seconds a language model rests after a failed call. Each further failure doubles the pause."""
 OUTCOME_AUDITS = "200/day"
 """Audits that outcomes answer cost nothing but storage, so this many are drawn whatever the budgets."""
+NONE_OF_THESE = "A labeller said that none of the classes fits."
+"""The reason that is noted on a review which a labeller asked for."""
 DEFERRED = "The model was not sure."
 """The reason that is noted on a call about a deferred event."""
 
@@ -113,7 +116,11 @@ class Respondent(ABC):
 
 
 class People(Respondent):
-    """The people of one role. When they stop answering, they are asked nothing until one of them does."""
+    """The people of one role. When they stop answering, they are asked nothing until one of them does.
+
+    A question that was skipped is refunded, and is charged again if somebody answers it. It stays on offer
+    for as long as the budget could pay for that answer.
+    """
 
     def __init__(self, task: Task, role: Role) -> None:
         budget, shares = task.budget.of(role), (0.0, 0.0)
@@ -124,7 +131,14 @@ class People(Respondent):
             shares = task.audit.share, task.audit.early_share * (enough or bool(task.input.incumbent))
         super().__init__(budget, task.budget.cost(role), *shares)
         self.role = role
-        self._last_answer = -math.inf
+        self._latest_replies: list[tuple[float, str]] = []
+        """The time and the author of the latest `_patience` replies, oldest first."""
+        self._refunded: set[str] = set()
+        """The ids of the questions that were skipped or withdrawn, and have no answer."""
+        self._second_opinions: set[str] = set()
+        """The ids of the open questions that exclude somebody who has answered about their event."""
+        self._needless: set[str] = set()
+        """The ids of the open reviews whose "none of these" was taken back."""
         self._latest_expiries: list[float] = []
         """A heap of the times at which the latest `_patience` questions expired."""
         self._patience = max(MIN_EXPIRIES_TO_FALL_SILENT, 2 * self.whole.max_open)
@@ -154,19 +168,53 @@ class People(Respondent):
                 self.hear(answer, history, answer.answered_at or now)
 
     def hear(self, answer: Answer, history: History, now: float) -> None:
-        self._last_answer = max(self._last_answer, now)
+        insort(self._latest_replies, (now, answer.labeller))
+        del self._latest_replies[: -self._patience]
+
+    def present(self) -> frozenset[str] | None:
+        """Who gave the latest replies, or None while there are too few to tell that anybody has left."""
+        replies = self._latest_replies
+        return frozenset(name for _, name in replies) if len(replies) == self._patience else None
+
+    def room_for_second_opinions(self) -> int:
+        """Not everybody may give a second opinion, so those take at most half of the open places."""
+        waiting = len(self._second_opinions & self.whole.open)
+        return max(0, self.whole.max_open // 2 - waiting)
+
+    def to_withdraw(self, now: float, events: int) -> list[Question]:
+        """The open questions that are needless, unaffordable, or barred to everybody present."""
+        present, meter = self.present(), self.whole
+        unwanted, skipped, others = [], [], []
+        for question in sorted(self.open.values(), key=lambda question: question.asked_at):
+            stranded = present and question.id in self._second_opinions and present.issubset(question.exclude)
+            if stranded or question.id in self._needless:
+                unwanted.append(question)
+            elif question.id in self._refunded:
+                skipped.append(question)
+            elif not question.notes.sampling:
+                others.append(question)
+        # The others will be refunded, which may leave enough for the skipped ones.
+        if unwanted:
+            return unwanted
+        # The total is passed if a withdrawn question was answered after another had taken its place.
+        overspent = 0 if meter.total is None else max(0, meter.spent - meter.total)
+        return skipped[::-1][meter.available(now, events) :] + others[::-1][:overspent]
 
     def track(self, history: History) -> None:
         own = self._own(history)
         unanswered = history.unanswered() if own else []
         for question in own:
             self._close(question)
+            self._set_charged(question, charged := history.is_charged(question))
             if question in unanswered:
                 self.open[question.id] = question
-                # A skipped question stays open to others, but must not hold up new ones.
-                if not history.skipped_by(question):
-                    for meter in self._meters(question):
-                        meter.open.add(question.id)
+                for meter in self._meters(question) if charged else ():
+                    meter.open.add(question.id)
+                if any(answer.labeller in question.exclude for answer in history.said_by(self.role)):
+                    self._second_opinions.add(question.id)
+                raised = question.notes.reason == NONE_OF_THESE and not history.joined_audits
+                if raised and not history.fits_no_class():
+                    self._needless.add(question.id)
 
     def expire(self, now: float) -> list[Question]:
         expired = super().expire(now)
@@ -181,12 +229,26 @@ class People(Respondent):
             meter.spent, meter.total, meter.available(now, events), len(self.open), self._is_silent()
         )
 
+    def _set_charged(self, question: Question, charged: bool) -> None:
+        if charged and question.id in self._refunded:
+            self._refunded.remove(question.id)
+            self.charge(question)
+        elif not charged and question.id not in self._refunded:
+            self._refunded.add(question.id)
+            for meter in self._meters(question):
+                meter.refund(question.asked_at)
+
+    def _close(self, question: Question) -> None:
+        super()._close(question)
+        self._second_opinions.discard(question.id)
+        self._needless.discard(question.id)
+
     def _own(self, history: History) -> list[Question]:
         return [q for q in history.questions.values() if q.role == self.role and not q.to]
 
     def _is_silent(self) -> bool:
-        expiries = self._latest_expiries
-        return len(expiries) >= self._patience and expiries[0] > self._last_answer
+        expiries, replies = self._latest_expiries, self._latest_replies
+        return len(expiries) >= self._patience and (not replies or expiries[0] > replies[-1][0])
 
 
 class ModelLabeller(Respondent):

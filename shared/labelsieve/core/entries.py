@@ -65,6 +65,18 @@ class SetAside(Struct, frozen=True, omit_defaults=True, tag="aside"):
     """Whether this takes an earlier entry back, so that the labels count again."""
 
 
+class Withdrawal(Struct, frozen=True, tag="withdrawal"):
+    """Takes back a question that nobody has answered, or an outcome that was sent by mistake."""
+
+    key: str
+    of: str
+    """The id of that question or outcome."""
+
+    @property
+    def id(self) -> str:
+        return f"withdrawal-{self.of}"
+
+
 class Change(Struct, frozen=True, omit_defaults=True, tag="change"):
     """A change to the task itself."""
 
@@ -125,7 +137,7 @@ class Blank(Struct, frozen=True, tag="blank"):
     key: str
 
 
-Entry = Example | Question | Answer | JoinedAudit | SetAside | Change | Erased | Blank
+Entry = Example | Question | Answer | JoinedAudit | SetAside | Withdrawal | Change | Erased | Blank
 """One line of the ledger."""
 
 

@@ -174,7 +174,7 @@ class Answer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     undo: bool = False
     """Takes back the answer named by `supersedes`, and opens its question again."""
     skip: bool = False
-    """Leaves the question to others. It stays open, but does not count against the limit on open ones."""
+    """Leaves the question to others. It stays open, and costs nothing unless one of them answers."""
     usage: Usage | None = None
 
     @property
@@ -204,6 +204,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """Whether to add the label as a new class if the task does not have it."""
     by: Annotated[str, Meta(max_length=MAX_NAME)] = ""
     """The name of whoever reported the outcome."""
+    undo: bool = False
+    """Takes back the event's outcome that was sent with this `id`."""
 
 
 class Label(Struct, frozen=True):
@@ -218,9 +220,11 @@ class Label(Struct, frozen=True):
     answers: tuple[Record, ...]
     entry: int
     """The ledger's length when this was made. Of two labels for one key, the one with the higher counts."""
+    settled: tuple[str, ...] = ()
+    """The ids of the questions to people about this event that need no answer any more."""
 
 
-class CleanedLabel(Label, frozen=True):
+class CleanedLabel(Label, frozen=True, kw_only=True):
     """The best label for a row of a file. `suspicion` is the chance that the `given` label is wrong."""
 
     given: str | None

@@ -50,6 +50,10 @@ class Allowance:
     """Whether the stream has ended, so that nothing is gained by saving labels."""
     labeller_cost: float = 1.0
     expert_cost: float = 10.0
+    second_opinions: int | None = None
+    """How many of the `labels` may be second opinions, if not all."""
+    present: frozenset[str] | None = None
+    """The labellers who are at work and could give one, if that is known."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,8 @@ def remains_of(history: History) -> Erased:
     charges, counts = [], Counter[str]()
     for question in history.questions.values():
         reply = history.reply_to(question)
-        if not (question.to and reply and reply.usage and not reply.usage.charged):
+        free_call = reply and reply.usage and not reply.usage.charged
+        if not free_call if question.to else history.is_charged(question):
             charges.append(
                 Charge(question.purpose, question.asked_at, question.to, bool(question.notes.sampling))
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.classes import Classes, fold_label, tidy
-from labelsieve.core.entries import Entry, Erased, Example, JoinedAudit, SetAside
+from labelsieve.core.entries import Entry, Erased, Example, JoinedAudit, SetAside, Withdrawal
 from labelsieve.core.messages import Answer, Event, Purpose, Question, Role, TrustedSource, Vote
 from labelsieve.learners.base import Case
 
@@ -30,13 +30,19 @@ class History:
         self.questions = {entry.id: entry for entry in entries if isinstance(entry, Question)}
         self.calls = [question for question in self.questions.values() if question.purpose == "call"]
         self.asides, self._set_aside = _set_aside(entries)
-        self._supplied = [entry for entry in entries if isinstance(entry, Example)]
+        self._withdrawn = {entry.of for entry in entries if isinstance(entry, Withdrawal)}
+        self._supplied = [e for e in entries if isinstance(e, Example) and e.id not in self._withdrawn]
         self.imports = [example for example in self._supplied if example.labeller]
         self.examples = [e for e in self._supplied if e.source != "import" and self.counts(e)]
         self.joined_audits = [entry for entry in entries if isinstance(entry, JoinedAudit)]
         self._replies = [entry for entry in entries if isinstance(entry, Answer)]
-        self.answers = [reply for reply in self._replies if not reply.skip]
-        superseded = {(answer.labeller, answer.supersedes) for answer in self.answers}
+        superseded = {(reply.labeller, reply.supersedes) for reply in self._replies}
+        skips = {(reply.labeller, reply.id) for reply in self._replies if reply.skip}
+        self.skips = [r for r in self._replies if r.skip and (r.labeller, r.id) not in superseded]
+        """The skips that were not undone."""
+        self.answers = [
+            r for r in self._replies if not (r.skip or (r.undo and (r.labeller, r.supersedes) in skips))
+        ]
         # The standing answers are those that were neither undone nor corrected.
         self.standing = sorted(
             (a for a in self.answers if not a.undo and (a.labeller, a.id) not in superseded),
@@ -122,7 +128,7 @@ class History:
 
     def unanswered(self, *, despite_outcome: bool = False) -> list[Question]:
         """The questions to people that still need an answer. One expert answer settles all the expert's."""
-        answered = {answer.question for answer in self.standing}
+        answered = {answer.question for answer in self.standing} | self._withdrawn
         settled = bool(self.said_by("expert"))
         # An outcome leaves nothing to ask, but only the expert's answer completes an audit.
         if not despite_outcome and any(example.source == "outcome" for example in self.examples):
@@ -138,7 +144,20 @@ class History:
         return next((reply for reply in self._replies if reply.question == call.id), None)
 
     def skipped_by(self, question: Question) -> set[str]:
-        return {reply.labeller for reply in self._replies if reply.skip and reply.question == question.id}
+        return {skip.labeller for skip in self.skips if skip.question == question.id}
+
+    def is_withdrawn(self, question: Question) -> bool:
+        """Whether a question was taken back, and nobody has answered it all the same."""
+        return question.id in self._withdrawn and all(a.question != question.id for a in self.standing)
+
+    def is_charged(self, question: Question) -> bool:
+        """Whether a question to people is charged. A skipped or withdrawn one is free until answered."""
+        passed_over = question.id in self._withdrawn or self.skipped_by(question)
+        return not passed_over or any(answer.question == question.id for answer in self.standing)
+
+    def replies_by(self, name: str) -> list[Answer]:
+        """All the answers, skips and undos that this person has sent about the event."""
+        return [reply for reply in self._replies if reply.labeller == name]
 
     def with_expert(self, now: float) -> bool:
         """Whether the expert has answered about this event, or has an open question about it."""
@@ -185,7 +204,11 @@ class History:
         return any(answer.none_of_these for answer in self.said_by("labeller")) and not self.trusted()
 
     def needs_expert(self) -> bool:
-        return self.fits_no_class() and not self.rounds("review", "audit")
+        return self.fits_no_class() and not self._expert_rounds()
+
+    def _expert_rounds(self) -> int:
+        asked = (q for q in self.questions.values() if q.purpose in ("review", "audit"))
+        return sum(bool(self.skipped_by(question)) or not self.is_withdrawn(question) for question in asked)
 
     def case(self, event: Batch, classes: Classes, now: float) -> Case:
         """The history in the form that a learner takes."""
@@ -199,7 +222,7 @@ class History:
             trusted=classes.find(trusted[0]) if trusted else None,
             waiting=frozenset(question.role for question in waiting if question.expires_at > now),
             labeller_rounds=self.rounds("label"),
-            expert_rounds=self.rounds("review", "audit"),
+            expert_rounds=self._expert_rounds(),
             audited=self.is_audited(),
         )
 
@@ -210,6 +233,11 @@ class History:
         tally = Counter(f"{example.source}s" for example in self._supplied)
         tally.update(ANSWERS_PREFIX + name for name in {label.labeller for label in self.imports})
         tally.update(f"{question.purpose}_questions" for question in self.questions.values())
+        if self._withdrawn:
+            tally.update(
+                f"retracted_{q.role}_questions" for q in self.questions.values() if self.is_withdrawn(q)
+            )
+            tally[f"{WITHDRAWN_PREFIX}outcomes"] = len(self._withdrawn - self.questions.keys())
         for call in self.calls:
             tally.update({f"{CALLS_PREFIX}{call.to}:{name}": n for name, n in self._usage(call).items()})
         tally["second_opinions"] = max(0, self.rounds("label") - 1)

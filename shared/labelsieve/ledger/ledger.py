@@ -27,7 +27,13 @@ def read_histories(store: Store, keys: Collection[str]) -> list[History]:
 
 def all_histories(store: Store) -> Iterator[list[History]]:
     """Every event in the ledger once, in the order in which they entered it, a page at a time."""
-    return (_first_seen_in(page, store) for page in store.pages())
+    return (first_seen_in(page, store) for page in store.pages())
+
+
+def class_sizes(classes: Classes, store: Store) -> dict[str, int]:
+    """Each class, and how many events have it as their trusted label or their leading answer."""
+    found = Counter(history.given_label(classes) for page in all_histories(store) for history in page)
+    return {name: found[name] for name in classes.names}
 
 
 def histories_until(store: Store, entry: int) -> list[History]:
@@ -39,7 +45,8 @@ def histories_until(store: Store, entry: int) -> list[History]:
     return [History(key, entries) for key, entries in by_key.items()]
 
 
-def _first_seen_in(page: Sequence[Entry], store: Store) -> list[History]:
+def first_seen_in(page: Sequence[Entry], store: Store) -> list[History]:
+    """The whole histories of the events that entered the ledger with one of these entries."""
     opened = {(entry.key, entry.id): None for entry in page if isinstance(entry, Example | Question)}
     histories = read_histories(store, dict.fromkeys(key for key, _ in opened))
     return [
@@ -51,7 +58,7 @@ def read_index(task: Task, store: Store) -> EventIndex:
     """The index of a whole stored ledger, for a reader that has no `Ledger`."""
     index = EventIndex(Schema(task.input), store)
     for page in store.pages():
-        index.add(page, _first_seen_in(page, store))
+        index.add(page, first_seen_in(page, store))
     return index
 
 
@@ -94,7 +101,7 @@ class Ledger:
     def replay(self) -> Iterator[Update]:
         """Read the stored ledger a page at a time. Each event's whole history is yielded once."""
         for page in self.store.pages():
-            histories = _first_seen_in(page, self.store)
+            histories = first_seen_in(page, self.store)
             self.index.add(page, histories)
             for history in histories:
                 self._track(history)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import structs
 
 from labelsieve.core.classes import Classes
-from labelsieve.core.entries import Amendment, Entry, Example
+from labelsieve.core.entries import Amendment, Entry, Example, Withdrawal
 from labelsieve.core.errors import InputError
 from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Event, Outcome
@@ -34,6 +34,11 @@ def record_replies(
             if isinstance(reply, Answer):
                 entries.append(_admit_answer(reply, histories[reply.key], ledger, now))
                 changes_classes = histories[reply.key].role_of(reply) == "expert"
+            elif reply.undo:
+                # The outcome that it takes back may be among the entries that are not written yet.
+                update, entries = update + ledger.record(entries), []
+                entries.append(_undo_outcome(_as_stored(reply, ledger), ledger))
+                changes_classes = True
             else:
                 outcome = _as_stored(reply, ledger)
                 entry = admit_outcome(outcome, ledger.schema, ledger.classes, ledger.events_seen())
@@ -99,6 +104,18 @@ def _as_stored(outcome: Outcome, ledger: Ledger) -> Outcome:
     if ledger.is_erased(event):
         raise InputError(WAS_ERASED)
     return structs.replace(outcome, event=event)
+
+
+def _undo_outcome(undo: Outcome, ledger: Ledger) -> Withdrawal:
+    if undo.event and (sent := outcome_with_id(ledger.history_of(undo.event), undo.id)):
+        return Withdrawal(sent.key, sent.id)
+    raise InputError(f"that event has no outcome with the id {undo.id!r} to undo")
+
+
+def outcome_with_id(history: History, name: str) -> Example | None:
+    """The event's latest outcome that was sent with this id, whether or not it has been undone."""
+    sent = (entry for entry in reversed(history.entries) if isinstance(entry, Example))
+    return next((entry for entry in sent if entry.id == fingerprint("outcome", name, entry.label)), None)
 
 
 def _check_numbers(event: Event, schema: Schema, ledger: Ledger) -> None:

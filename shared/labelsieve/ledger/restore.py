@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from labelsieve.core.entries import Change, Entry, Erased, Example, JoinedAudit, SetAside
+from labelsieve.core.entries import Change, Entry, Erased, Example, JoinedAudit, SetAside, Withdrawal
 from labelsieve.core.messages import Answer, Question
 from labelsieve.ledger.changes import counter_of
 from labelsieve.ledger.history import History
@@ -47,7 +47,7 @@ def _restore(store: Store, page: Sequence[Entry]) -> list[Entry]:
 def _is_stray(entry: Entry, history: History) -> bool:
     if isinstance(entry, Answer):
         return entry.question not in history.questions
-    return isinstance(entry, JoinedAudit | SetAside) and not history.entries
+    return isinstance(entry, JoinedAudit | SetAside | Withdrawal) and not history.entries
 
 
 def _events_seen(entry: Entry) -> int:

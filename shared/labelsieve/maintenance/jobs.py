@@ -19,10 +19,11 @@ from labelsieve.ledger.change_checks import check_change, listed
 from labelsieve.ledger.changes import Changes
 from labelsieve.ledger.erasure import Matcher, condition_for
 from labelsieve.ledger.history import History
-from labelsieve.ledger.ledger import all_histories, read_histories, read_index
+from labelsieve.ledger.ledger import all_histories, class_sizes, read_histories, read_index
 from labelsieve.ledger.store import PAGE, Store
 from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
+from labelsieve.maintenance.source_files import match_files
 from labelsieve.reporting.status import LabellerStatus, Status, read_status
 from labelsieve.serving.model_file import Manifest, ModelFile
 from labelsieve.serving.storage import known_numbers, load_model
@@ -120,11 +121,7 @@ class Maintenance:
 
     def classes(self) -> dict[str, int]:
         """Each class, and how many events have it as their trusted label or their leading answer."""
-        classes = self._classes()
-        found = Counter(
-            history.given_label(classes) for page in all_histories(self._store) for history in page
-        )
-        return {name: found[name] for name in classes.names}
+        return class_sizes(self._classes(), self._store)
 
     def add_class(self, name: str) -> None:
         """Add a class. One that was removed comes back with its labels."""
@@ -178,7 +175,13 @@ class Maintenance:
 
     def erase(self, path: str, value: object) -> Erasure:
         """Erase, for good, every event that has this value at this path, and all that was learned from it."""
-        return self._erase(Amendment(uuid.uuid4().hex, erase=condition_for(path, value)))
+        matcher = Matcher(condition := condition_for(path, value), Schema(self.task.input))
+        unreadable = match_files(self._store, self.task.input, matcher)
+        found = self._erase(
+            Amendment(uuid.uuid4().hex, erase=condition, keys=(*matcher.keys,), contents=(*matcher.contents,))
+        )
+        path_found = found.path_found or matcher.path_found
+        return structs.replace(found, path_found=path_found, remaining=tuple(unreadable))
 
     def count_matches(self, path: str, value: object) -> int:
         """How many of the ledger's events `erase` would erase."""

@@ -69,7 +69,7 @@ def _totals(status: Status) -> Iterator[Figure]:
     yield "missed_total", "Records that left the events topic before they were read.", totals.missed
     yield "lost_total", "Answers and changes that left Kafka before they were read.", totals.lost
     yield "skipped_total", "Tombstones and deletes.", totals.skipped
-    yield "queries_total", "Questions charged.", {role: totals.questions(role) for role in ROLES}, "role"
+    yield "queries_total", "Questions asked.", {role: totals.questions(role) for role in ROLES}, "role"
     yield "second_opinions_total", "Questions to a further labeller.", totals.second_opinions
     yield "audits_total", "Expert questions about events drawn at random.", totals.audit_questions
     answers = {"labeller": totals.labeller_answers, "expert": totals.expert_answers}

@@ -1,24 +1,38 @@
-"""Searching the ledger's labelled events by text, class and labeller."""
+"""Searching the ledger's labelled events by text, class, labeller and how far their labels are checked."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from labelsieve.core.classes import Classes
-from labelsieve.core.entries import Example
 from labelsieve.core.messages import Answer, Question
 from labelsieve.inputs.schema import Schema
+from labelsieve.learners.base import Verdict
 from labelsieve.ledger.history import History
-from labelsieve.ledger.ledger import read_histories
-from labelsieve.ledger.store import PAGE, Store
+from labelsieve.ledger.ledger import first_seen_in
+from labelsieve.ledger.store import Store
+from labelsieve.training.labels import best_class
+
+Standing = Literal["", "doubted", "unchecked", "checked"]
+"""A checked label is a trusted one, and a doubted label is one that the learner suspects. "" is any."""
+
+
+class Match(NamedTuple):
+    key: str
+    suspicion: float
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
+    """The conditions that an event's label must meet. An empty one is met by all."""
+
     classes: Classes
     shown: Schema
+    verdicts: Mapping[str, Verdict]
     text: str = ""
     label: str = ""
     labeller: str = ""
+    standing: Standing = ""
     own: bool = False
     """Whether to look only at `labeller`'s own answers, so that they cannot see what others said."""
 
@@ -26,15 +40,29 @@ class Search:
         if self.own:
             answer = own_answer(history, self.labeller)
             return self.classes.find(answer.label) if answer else None
-        return history.given_label(self.classes)
+        return best_class(history, self.classes, self.verdicts.get(history.key))
 
-    def matches(self, history: History) -> bool:
+    def verdict_on(self, history: History) -> Verdict | None:
+        """The learner's verdict, unless the event has been given a trusted label since it was stored."""
+        return None if self.own or history.trusted() else self.verdicts.get(history.key)
+
+    def conceals(self, history: History) -> bool:
+        """Whether the event's labels must stay unseen, so that they cannot sway the answer to its audit."""
+        return not self.own and open_audit(history) is not None
+
+    def matches_in(self, store: Store, after: int) -> list[Match]:
+        """The matches among the events that entered the ledger in the page of entries after this number."""
+        found = filter(self._matches, first_seen_in(store.read(after), store))
+        return [Match(h.key, verdict.suspicion if (verdict := self.verdict_on(h)) else 0.0) for h in found]
+
+    def _matches(self, history: History) -> bool:
         if not (own_answer(history, self.labeller) if self.own else history.labellers() or history.examples):
             return False
-        names = history.labellers().union(example.by for example in history.examples)
-        if (self.labeller and self.labeller not in names) or (
-            self.label and self.label != self.label_of(history)
-        ):
+        if self.labeller and self.labeller not in history.labellers().union(e.by for e in history.examples):
+            return False
+        if (self.label or self.standing) and self.conceals(history):
+            return False
+        if (self.label and self.label != self.label_of(history)) or not self._has_standing(history):
             return False
         return not self.text or any(
             self.text.casefold() in str(value).casefold()
@@ -42,15 +70,17 @@ class Search:
             for value in part.values()
         )
 
-    def before(self, store: Store, entry: int) -> Iterator[tuple[int, History]]:
-        """The matches among the page of entries before number `entry`, each with its first entry's number."""
-        start = max(0, entry - 1 - PAGE)
-        page = enumerate(store.read(start, entry - 1 - start), start + 1)
-        opened = {(e.key, e.id): number for number, e in page if isinstance(e, Example | Question)}
-        for history in read_histories(store, dict.fromkeys(key for key, _ in opened)):
-            if self.matches(history) and (number := opened.get((history.key, history.first.id))):
-                yield number, history
+    def _has_standing(self, history: History) -> bool:
+        if self.standing == "doubted":
+            return bool((verdict := self.verdict_on(history)) and verdict.suspect)
+        return not self.standing or bool(history.trusted()) == (self.standing == "checked")
 
 
 def own_answer(history: History, name: str) -> Answer | None:
     return next((answer for answer in reversed(history.standing) if answer.labeller == name), None)
+
+
+def open_audit(history: History) -> Question | None:
+    """The unanswered question to the expert whose answer will count as an audit, if there is one."""
+    waiting = (question for question in history.unanswered() if question.role == "expert")
+    return next((q for q in waiting if q.purpose == "audit" or history.joined_audits), None)

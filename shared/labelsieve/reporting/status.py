@@ -33,6 +33,9 @@ class Totals(Struct, frozen=True):
     second_opinions: int = 0
     review_questions: int = 0
     audit_questions: int = 0
+    retracted_labeller_questions: int = 0
+    retracted_expert_questions: int = 0
+    """Those of the questions above that were withdrawn with no answer, and so cost nothing."""
     labeller_answers: int = 0
     expert_answers: int = 0
     abstentions: int = 0
@@ -43,6 +46,11 @@ class Totals(Struct, frozen=True):
 
     def questions(self, role: Role) -> int:
         return self.label_questions if role == "labeller" else self.review_questions + self.audit_questions
+
+    def charged(self, role: Role) -> int:
+        """How many of the role's questions cost money."""
+        free = self.retracted_labeller_questions if role == "labeller" else self.retracted_expert_questions
+        return self.questions(role) - free
 
     def answered(self, role: Role) -> int:
         """How many of the role's questions have an answer. A question with several counts once."""
@@ -128,7 +136,7 @@ def read_status(task: Task, store: Store, *, with_withdrawn: bool = False) -> St
         counters.update(_with_prefix(WITHDRAWN_PREFIX, counters))
     totals = msgspec.convert(counters, Totals)
     models = spending(task, counters)
-    cost = {role: task.budget.cost(role) * totals.questions(role) for role in ROLES}
+    cost = {role: task.budget.cost(role) * totals.charged(role) for role in ROLES}
     cost["labeller"] += sum(found.cost for found in models.values())
     return Status(
         task=task.name,

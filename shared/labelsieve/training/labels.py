@@ -2,37 +2,64 @@
 
 from collections.abc import Iterator, Mapping
 
+import msgspec
+from msgspec import structs
+
 from labelsieve.core.batch import Record
+from labelsieve.core.classes import Classes
 from labelsieve.core.messages import ROLES, Label
 from labelsieve.learners.base import Verdict
 from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import Ledger
+from labelsieve.ledger.store import Store
+
+VERDICTS, VERDICTS_ENTRY = "suspects", "verdicts_entry"
+"""The names of two stored values: the learner's verdicts, and the last ledger entry that it had learned."""
+
+
+def pack_verdicts(verdicts: Mapping[str, Verdict]) -> bytes:
+    rounded = {
+        key: (v.label, round(float(v.confidence), 4), round(float(v.suspicion), 4), bool(v.suspect))
+        for key, v in verdicts.items()
+    }
+    return msgspec.json.encode(rounded)
+
+
+def read_verdicts(store: Store) -> dict[str, Verdict]:
+    """By event key, the verdicts of the trainer's latest report."""
+    if not store.get(VERDICTS_ENTRY):
+        return {}  # Format 2 stored something else under the same name.
+    stored = msgspec.json.decode(store.get(VERDICTS) or b"{}", type=dict[str, tuple[str, float, float, bool]])
+    return {key: Verdict(*verdict) for key, verdict in stored.items()}
+
+
+def best_class(history: History, classes: Classes, verdict: Verdict | None) -> str | None:
+    """An event's trusted label, else the learner's verdict on its answers, else the commonest answer."""
+    given = history.given_label(classes)
+    return (classes.find(verdict.label) or given) if verdict and given and not history.trusted() else given
 
 
 def best_label(
     history: History, ledger: Ledger, verdicts: Mapping[str, Verdict], noise: float | None
 ) -> Label:
-    """An event's best label: its trusted one, else the learner's verdict, else the commonest answer."""
-    about = (history.key, history.event)
-    trail = (tuple(_describe(history)), ledger.length)
-    if trusted := history.trusted():
-        return Label(*about, ledger.classes.find(trusted[0]), 1.0, trusted[1], 0.0, *trail)
-    votes = [vote.label for vote in history.votes(ledger.classes)]
-    leading = history.leading_vote(ledger.classes)
-    if leading is None:
-        return Label(*about, None, 0.0, "none", 0.0, *trail)
-    # A learner holds a bounded number of cases. An older one has only its votes to go by.
-    agreement = votes.count(leading) / len(votes) * (1 - (noise or 0.0))
-    verdict = verdicts.get(history.key) or Verdict(leading, agreement, 1 - agreement, suspect=False)
-    confidence, suspicion = round(float(verdict.confidence), 4), round(float(verdict.suspicion), 4)
-    return Label(
-        *about,
-        verdict.label,
-        confidence,
-        "labeller" if verdict.label in votes else "model",
-        suspicion,
-        *trail,
+    """An event's `best_class`, with its source, its confidence and all that was said about the event."""
+    verdict, waiting = verdicts.get(history.key), history.unanswered()
+    label = best_class(history, ledger.classes, verdict)
+    settled = tuple(q.id for q in history.questions.values() if not q.to and q not in waiting)
+    found = Label(
+        history.key, history.event, label, 0.0, "none", 0.0, tuple(_describe(history)), ledger.length, settled
     )
+    if trusted := history.trusted():
+        return structs.replace(found, confidence=1.0, source=trusted[1])
+    if label is None:
+        return found
+    votes = [vote.label for vote in history.votes(ledger.classes)]
+    # A learner holds a bounded number of cases. An older one has only its votes to go by.
+    agreement = votes.count(label) / len(votes) * (1 - (noise or 0.0))
+    verdict = verdict or Verdict(label, agreement, 1 - agreement, suspect=False)
+    confidence, suspicion = round(float(verdict.confidence), 4), round(float(verdict.suspicion), 4)
+    source = "labeller" if label in votes else "model"
+    return structs.replace(found, confidence=confidence, source=source, suspicion=suspicion)
 
 
 def _describe(history: History) -> Iterator[Record]:

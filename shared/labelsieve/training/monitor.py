@@ -1,7 +1,5 @@
 """Measuring the served model, and writing the trainer's report."""
 
-import heapq
-
 import msgspec
 from msgspec import structs
 
@@ -20,8 +18,9 @@ from labelsieve.ledger.ledger import Ledger
 from labelsieve.ledger.migrations import fields_in_curve
 from labelsieve.serving.release import Release
 from labelsieve.training.fitter import Fitter
+from labelsieve.training.labels import VERDICTS, VERDICTS_ENTRY, pack_verdicts
 from labelsieve.training.regression import RegressionWatch
-from labelsieve.training.report import MAX_SUSPECTS, REPORT, SUSPECTS, Report
+from labelsieve.training.report import REPORT, Report
 
 
 class Monitor:
@@ -41,8 +40,8 @@ class Monitor:
         self._today: Estimate | None = None
         self._quality: Quality | None = None
         self._progress: Progress | None = None
-        self._suspects_by: Model | None = None
-        """The model whose suspects were stored last."""
+        self._verdicts_by: Model | None = None
+        """The model whose verdicts were stored last."""
 
     def curve_is_due(self) -> bool:
         """Whether the learning curve needs another point, and there is something to measure it on."""
@@ -75,17 +74,17 @@ class Monitor:
     def save(
         self, release: Release | None, pinned: Release | None, fitter: Fitter, encoder: str | None
     ) -> None:
-        """Store the report, with the task that it was made under and the most doubted labels."""
+        """Store the report, with the task that it was made under and the learner's verdicts."""
         encode = msgspec.json.encode
         values = {
             REPORT: encode(self._report(release, pinned, fitter, encoder)),
             "task": encode(self._ledger.task),
         }
-        if fitter.model is not self._suspects_by:
-            doubts = ((v.suspicion, key, v.label) for key, v in fitter.learner.verdicts().items())
-            worst = heapq.nlargest(MAX_SUSPECTS, doubts)
-            values[SUSPECTS] = encode({key: (round(float(doubt), 4), label) for doubt, key, label in worst})
-            self._suspects_by = fitter.model
+        # A stored model that stands in until the first fit has no verdicts.
+        if not fitter.stored:
+            values[VERDICTS_ENTRY] = b"%d" % fitter.entry
+            if fitter.model is None or fitter.model is not self._verdicts_by:
+                values[VERDICTS], self._verdicts_by = pack_verdicts(fitter.learner.verdicts()), fitter.model
         self._ledger.store.put(values | self._certifier.watch.stored() | self._curve.unsaved())
 
     def _report(

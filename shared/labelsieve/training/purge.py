@@ -16,7 +16,7 @@ from labelsieve.ledger.store import Store
 from labelsieve.task.settings import seconds
 from labelsieve.training.groups import UnfamiliarEvents
 from labelsieve.training.kept_models import kept_models
-from labelsieve.training.report import SUSPECTS
+from labelsieve.training.labels import VERDICTS, VERDICTS_ENTRY
 from labelsieve.training.sample import STORED_AS, KeptSample, unpack_sample
 
 RECEIPTS, FINISHED, NOT_SCRUBBED, CUTOFF = "erasures", "erasure_finished", "not_scrubbed", "erased_before"
@@ -147,7 +147,9 @@ class Eraser:
         # From here on, scorers check that they leave none of these events in the store. They need the task
         # for that, which a Redis that was just emptied lacks.
         kind = OLD_NAMES if ledger.index.erased.has_old_names else ONLY_PRESENT_NAMES
-        store.put({HAS_ERASED: kind, "task": msgspec.json.encode(ledger.task), SUSPECTS: b""})
+        store.put(
+            {HAS_ERASED: kind, "task": msgspec.json.encode(ledger.task), VERDICTS: b"", VERDICTS_ENTRY: b""}
+        )
         blank_out(store, ledger.erased)
         self._sample.forget(lambda event: gone(event, event.at))
         self._sample.save()

@@ -13,8 +13,7 @@ from labelsieve.assurance.routing_status import RoutingStatus
 from labelsieve.core.messages import Role
 from labelsieve.ledger.store import Store
 
-REPORT, SUSPECTS = "report", "suspects"
-MAX_SUSPECTS = 1000
+REPORT = "report"
 
 
 class BetterModel(Struct, frozen=True):
@@ -83,8 +82,3 @@ class Report(Struct, frozen=True):
 
 def read_report(store: Store) -> Report | None:
     return msgspec.json.decode(stored, type=Report) if (stored := store.get(REPORT)) else None
-
-
-def read_suspects(store: Store) -> dict[str, tuple[float, str]]:
-    """The most doubted labels, worst first: by event key, the suspicion and the likeliest true label."""
-    return msgspec.json.decode(store.get(SUSPECTS) or b"{}", type=dict[str, tuple[float, str]])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import msgspec
 from msgspec import structs
 
 from labelsieve.asking.asker import Asker, Audience
@@ -31,10 +32,11 @@ from labelsieve.training import kept_models
 from labelsieve.training.encodings import KeptEncodings, drop_encodings
 from labelsieve.training.fitter import Fitter
 from labelsieve.training.groups import UnfamiliarEvents
-from labelsieve.training.labels import best_label
+from labelsieve.training.labels import VERDICTS_ENTRY, best_label, read_verdicts
 from labelsieve.training.monitor import Monitor
 from labelsieve.training.pacing import Pacer
 from labelsieve.training.purge import Eraser
+from labelsieve.training.report import read_report
 from labelsieve.training.sample import KeptSample
 
 log = logging.getLogger(__name__)
@@ -245,6 +247,11 @@ class Trainer:
         """Who could take more questions if more events were read, and how many."""
         return self._asker.room()
 
+    def has_spent_total(self, role: Role) -> bool:
+        """Whether this role's budget has a total, and all of it is charged."""
+        meter = self._asker.people[role].whole
+        return meter.total is not None and meter.spent >= meter.total
+
     def open_calls(self) -> list[Question]:
         """The calls to language models that are charged and have no reply."""
         return [call for model in self._asker.models.values() for call in model.open.values()]
@@ -255,7 +262,25 @@ class Trainer:
 
     def labels(self, keys: Collection[str] | None = None) -> Iterator[Label]:
         """The best label of each of these events. By default, of every event that has been answered about."""
-        ledger, verdicts, noise = self._ledger, self.verdicts(), self._fitter.learner.insight().noise
+        return self._labels(keys, self.verdicts(), self._fitter.learner.insight().noise)
+
+    def reported_labels(self) -> Iterator[Label]:
+        """Every best label, for a reader of a stored task.
+
+        Two fits may judge a doubtful answer differently. So while the stored verdicts are up to date, they
+        are used, and the labels are those that the desk shows.
+        """
+        ledger, store = self._ledger, self._ledger.store
+        report, is_current = read_report(store), store.number(VERDICTS_ENTRY) == ledger.length
+        if report and is_current and store.get("task") == msgspec.json.encode(ledger.task):
+            return self._labels(None, read_verdicts(store), report.noise)
+        self.fit()
+        return self.labels()
+
+    def _labels(
+        self, keys: Collection[str] | None, verdicts: Mapping[str, Verdict], noise: float | None
+    ) -> Iterator[Label]:
+        ledger = self._ledger
         if keys is None:
             # The next check of ages may be hours away, and a folder that nobody writes to gets none.
             overdue = set(self._eraser.overdue())

@@ -5,10 +5,12 @@ import json
 import pytest
 from labelsieve_services.desk import file_source
 from labelsieve_services.desk.file_source import FileSource
+from msgspec import structs
 
 from labelsieve.core.errors import InputError
 from labelsieve.embedded.loop import Loop
-from labelsieve.task import Task
+from labelsieve.task import Input, Task
+from tests.support.desk import write_rows
 
 
 def sorted_file(folder, rows):
@@ -84,3 +86,20 @@ def test_files_are_told_apart_by_content_and_not_by_name(tmp_path):
     assert events_after("june", range(50, 80)) == 80
     assert events_after("moved", range(50)) == 80
     assert events_after("grown", range(60)) == 90
+
+
+@pytest.mark.parametrize("dropped", [(), ("customer",)])
+def test_an_erasure_takes_the_rows_that_were_not_read_yet(tmp_path, dropped):
+    rows = [{"x": row / 150, "customer": "ann" if row % 5 == 0 else "bob"} for row in range(150)]
+    path = write_rows(tmp_path / "rows.jsonl", rows)
+    with Loop(structs.replace(task(total=150), input=Input(numeric="x", drop=dropped))) as loop:
+        source = FileSource(loop, path, 150)
+        source.advance(answered=True)
+        assert loop.ledger.events_seen() < 150
+        assert loop.maintenance.erase("customer", "ann").events == 30
+        asked = {event.data["x"] for event in work(loop, source, limit=60)}
+        assert len(asked) >= 60
+        assert asked.isdisjoint(row["x"] for row in rows if row["customer"] == "ann")
+
+        path.unlink()
+        assert [place.where for place in loop.maintenance.erase("customer", "cy").remaining] == [str(path)]

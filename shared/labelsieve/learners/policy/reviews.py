@@ -27,7 +27,9 @@ def choose(
     of such a question if it gains more.
     """
     useful = {name for name, useless in zip(fit.rows.labellers, fit.useless, strict=False) if not useless}
-    to_beat = list(rivals) if len(fit.rows.labellers) > 1 else []
+    useful &= allowance.present or useful
+    most = len(rivals) if allowance.second_opinions is None else min(len(rivals), allowance.second_opinions)
+    to_beat = list(rivals[len(rivals) - most :]) if len(fit.rows.labellers) > 1 else []
     if not allowance.reviews and not to_beat:
         return [], []
     answers, judgement = fit.rows.answers, fit.judgement
