@@ -15,7 +15,7 @@ from labelsieve.reporting.export import check_target, export_file, format_of
 from labelsieve.reporting.sentences import counted
 from labelsieve.task import Input
 
-from .options import FILE, label_columns_option
+from .options import DATA, FILE, label_columns_option
 from .schema import infer, overruled, print_schema, read_table, say, schema_options
 
 _SHOWN = 5
@@ -35,7 +35,7 @@ def read_labelled(path: Path, spec: Input, columns: Sequence[str]) -> Input:
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file", type=DATA)
 @click.argument("out", type=FILE)
 @label_columns_option
 @click.option("--encoder", metavar="NAME", help="For text: a sentence model's hub name or folder.")

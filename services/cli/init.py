@@ -10,14 +10,14 @@ from labelsieve.inputs.inference import Sample, infer_schema
 from labelsieve.inputs.template import ENCODER_ADVICE, ENCODER_SETTING, draft_task, has_short_texts
 from labelsieve.task import Input
 
-from .options import FILE
+from .options import DATA, FILE
 from .schema import infer, overruled, print_schema, schema_options
 
 SAMPLE_SIZE = 1000
 
 
 @click.command()
-@click.argument("file", type=FILE, required=False)
+@click.argument("file", type=DATA, required=False)
 @click.option("--topic", help="Sample this Kafka topic instead of a file.")
 @click.option("--name", show_default="from the file or topic", help="The task's name.")
 @click.option("--out", type=FILE, show_default="NAME.toml", help="Where to write the task file.")

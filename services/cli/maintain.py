@@ -29,7 +29,16 @@ from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer
 
 from .clean import read_labelled
-from .options import FILE, json_option, label_columns_option, load_task, opened, state_option, task_option
+from .options import (
+    DATA,
+    FILE,
+    json_option,
+    label_columns_option,
+    load_task,
+    opened,
+    state_option,
+    task_option,
+)
 from .run import stored_or_new_task
 from .schema import for_later_file, overruled, say, schema_options
 from .trial import try_labeller
@@ -83,7 +92,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @click.command("import")
-@click.argument("file", type=FILE)
+@click.argument("file", type=DATA)
 @click.option("--labeller", metavar="NAME", help="Whose labels they are, where no `labeller` column says.")
 @label_columns_option
 @click.option("--trusted", is_flag=True, help="Believe every label. They may name new classes.")
@@ -302,7 +311,7 @@ def list_models(task: Maintenance, as_json: bool) -> None:
 
 
 @models.command("export")
-@click.argument("file", type=FILE)
+@click.argument("file", type=DATA)
 @on_task
 def export_model(task: Maintenance, file: Path) -> None:
     """Write the served model to FILE, such as MODEL.labelsieve, for `predict --model` and Python."""

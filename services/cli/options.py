@@ -13,6 +13,8 @@ from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+DATA = click.Path(path_type=Path)
+"""A file of rows, or a folder of images."""
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 state_option = click.option("--state", type=FOLDER, help="The folder of an embedded run.")

@@ -13,7 +13,7 @@ from labelsieve.ledger.task_classes import known_classes
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Budgets, Input, Task
 
-from .options import FILE, FOLDER, load_task
+from .options import DATA, FILE, FOLDER, load_task
 from .schema import for_later_file, read_table, schema_options
 
 _COUNT = click.IntRange(min=0)
@@ -21,7 +21,7 @@ _NAME_CHARS = 100
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file", type=DATA)
 @click.option("--state", type=FOLDER, required=True, help="Keeps the answers, the model and the accounts.")
 @click.option("--task", "task_file", type=FILE, show_default="the state's own task", help="The task file.")
 @click.option("--classes", metavar="A,B,C", help="The classes, in place of the task's.")

@@ -60,7 +60,14 @@ def schema_options(command: Command) -> Command:
             callback=_keep,
             help=f"{meaning} Repeatable.",
         )(command)
-    return encoding_option(command)
+    image_option = click.option(
+        "--image",
+        metavar="COLUMN",
+        expose_value=False,
+        callback=_keep,
+        help="The column of images or their paths.",
+    )
+    return encoding_option(image_option(command))
 
 
 def _choices() -> dict[str, Any]:
@@ -70,12 +77,14 @@ def _choices() -> dict[str, Any]:
 def overruled(spec: Input) -> Input:
     """The [input] table with this command's options applied. A column that they name changes its kind."""
     choices, table = _choices(), msgspec.to_builtins(spec)
-    if named := {fold(path) for kind in _KINDS for path in choices.get(kind, ())}:
+    image = as_paths(choices.get("image", ()))
+    if named := {*map(fold, image), *(fold(path) for kind in _KINDS for path in choices.get(kind, ()))}:
         fields = Fields(spec)
         spelling = {fold(path): path for path in fields.paths}
         for kind in _KINDS:
             kept = [path for path in as_paths(getattr(spec, kind)) if fold(path) not in named]
             table[kind] = kept + [spelling.get(fold(path), path) for path in choices.get(kind, ())]
+        table["image"] = choices.get("image") or (None if fold(spec.image or "") in named else spec.image)
         table["time"] = {path: fields.time.get(path, ()) for path in table["time"]}
         # Naming one column would turn off all the unnamed ones, so they are inferred instead.
         table["infer"] = spec.infer or not fields.named
@@ -88,8 +97,8 @@ def infer(path: Path, spec: Input) -> tuple[InferredFields, Sample]:
     columns = list(dict.fromkeys(name for record in sample.records for name, _ in leaves(record)))
     known = {fold(name.rsplit(".", cut)[0]) for name in columns for cut in range(name.count(".") + 1)}
     choices = _choices()
-    for kind in _KINDS:
-        for name in choices.get(kind, ()):
+    for kind in (*_KINDS, "image"):
+        for name in as_paths(choices.get(kind, ())):
             if fold(name) not in known:
                 raise InputError(f"{path}: --{kind} names {name!r}, but the columns are {_some(columns, 30)}")
     return schema, sample
@@ -139,6 +148,7 @@ def print_schema(
         ("Incumbent", as_paths(spec.incumbent or ())),
         ("Id", [spec.id] if schema.likely_id == spec.id else []),
         ("Text", as_paths(spec.text)),
+        ("Image", as_paths(spec.image or ())),
         ("Numbers", [shown(path) for path in fields.numeric]),
         ("Categories", fields.categorical),
         ("Times", [shown(path, *parts) for path, parts in fields.time.items()]),

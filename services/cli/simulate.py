@@ -25,7 +25,7 @@ from labelsieve.learners import LEARNERS
 from labelsieve.ledger.change_checks import listed
 from labelsieve.task import Input, Task
 
-from .options import FILE, FOLDER, json_option, load_task
+from .options import DATA, FILE, FOLDER, json_option, load_task
 from .schema import overruled, read_table, schema_options
 from .summary import print_result
 
@@ -51,7 +51,7 @@ _SHARE = _Range(0, 1)
 
 @click.command()
 @click.argument("file")
-@click.option("--test", "test_file", type=FILE, help="A labelled file on which to measure the final model.")
+@click.option("--test", "test_file", type=DATA, help="A labelled file on which to measure the final model.")
 @click.option("--task", "task_file", type=FILE, help="A task file. Options overrule it.")
 @click.option("--learner", type=click.Choice(list(LEARNERS)), show_default="sieve")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of the [learner] table.")

@@ -20,7 +20,7 @@ from labelsieve.serving.release import Release
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.training.trainer import Trainer
 
-from .options import FILE, json_option, opened, state_option, task_option
+from .options import DATA, json_option, opened, state_option, task_option
 from .summary import print_status
 
 _UNUSABLE = "events in the ledger do not have the task's fields"
@@ -41,7 +41,7 @@ def status(state: Path | None, task_file: Path | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file", type=FILE, required=False)
+@click.argument("file", type=DATA, required=False)
 @state_option
 @task_option
 @click.option(
@@ -67,7 +67,7 @@ def export(file: Path | None, state: Path | None, task_file: Path | None, kind: 
 @state_option
 @task_option
 @click.option("--learner", type=click.Choice(list(LEARNERS)), help="Use this learner, with its defaults.")
-@click.option("--test", "test_file", type=FILE, help="A labelled file on which to measure the new model.")
+@click.option("--test", "test_file", type=DATA, help="A labelled file on which to measure the new model.")
 @click.option(
     "--replace", "replacing", is_flag=True, help="Store the task file, however much it has changed."
 )

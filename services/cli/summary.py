@@ -123,9 +123,9 @@ def _classifiers(status: Status) -> Rows:
         return []
     rows = [("Classifiers", report.carriers())] if report.classifiers else []
     if report.encoder:
-        share = f"about {1 - report.student:.0%} of the texts" if report.student else "every text"
+        share = f"about {1 - report.student:.0%} of the texts" if report.student else "every event"
         rows += [("Encoder", report.encoder), ("", f"it reads {share}")]
-    return rows
+    return rows + ([("Fine-tuning", report.tuning)] if report.tuning else [])
 
 
 def _spending(status: Status) -> Rows:

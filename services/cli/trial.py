@@ -22,13 +22,13 @@ from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer
 
-from .options import FILE, load_task, opened, state_option
+from .options import DATA, FILE, load_task, opened, state_option
 from .schema import encoding_option, for_later_file, overruled, say
 
 
 @click.command("try")
 @click.argument("name")
-@click.argument("file", type=FILE)
+@click.argument("file", type=DATA)
 @click.option("--task", "task_file", type=FILE, help="The task file.")
 @state_option
 @click.option("--rows", type=click.IntRange(min=1), default=3, help="How many of the first rows to send.")

@@ -19,6 +19,7 @@ class InputWarnings:
     def __init__(self, host: Host) -> None:
         self._fields = fields = Schema(host.task.input)
         self._unseen = {*fields.numeric, *fields.categorical, *fields.time, *fields.pass_through}
+        self._unseen |= {fields.image} if fields.image else set()
         self._unseen |= {*(fields.text if fields.named else ()), fields.spec.id} - {Input().id}
         self._events = 0
         self._id_checked = False

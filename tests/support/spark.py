@@ -32,5 +32,8 @@ def cluster(executors):
         }
         with SparkSession.builder.config(map=settings).getOrCreate() as spark:
             # The driver is listed among the executors.
-            until(lambda: len(spark.sparkContext.statusTracker().getExecutorInfos()) > executors, "the executors")
+            until(
+                lambda: len(spark.sparkContext.statusTracker().getExecutorInfos()) > executors,
+                "the executors",
+            )
             yield spark

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from labelsieve.core.batch import Batch
+from labelsieve.features import EncoderNames
 from labelsieve.features.columns import Columns
 from labelsieve.features.hashing import WIDTH
 from labelsieve.features.space import FeatureSpace, Points, kernel
@@ -56,7 +57,7 @@ def test_updates_give_the_same_leave_one_out_as_refitting_without_each_row():
 def test_the_gradient_of_the_search_matches_its_differences(width):
     rng = np.random.default_rng(1)
     events = batch(rng.normal(size=(30, width)), texts=sentences(rng, 30))
-    metric = Metric.of(FeatureSpace.fit(events, "tfidf"), None)
+    metric = Metric.of(FeatureSpace.fit(events, EncoderNames()), None)
     data = training_set(events, rng.integers(3, size=30), Timeline(rate=1 / 50))
     search = MetricSearch(metric, data, [np.arange(18), np.arange(10, 30)])
     start = metric.as_vector() + rng.normal(scale=0.5, size=len(metric.as_vector()))
@@ -94,6 +95,7 @@ def test_text_distances_are_those_of_whole_tfidf_vectors():
     whole = np.where(counts > 0, 1 + np.log(counts.clip(1)), 0) * rarity
     for half in (terms < WIDTH, terms >= WIDTH):
         whole[:, half] /= np.sqrt(2) * np.linalg.norm(whole[:, half], axis=1, keepdims=True)
-    vectors = Points.of(*TextEncoder.fit("tfidf", texts).encode(texts))
+    events = batch(np.empty((40, 0)), texts=texts)
+    vectors = Points.of(*TextEncoder.fit(events, EncoderNames()).encode_in_parts(events))
     assert vectors.rare.nnz
     assert vectors.distances(vectors) == pytest.approx(2 - 2 * whole @ whole.T, abs=1e-5)

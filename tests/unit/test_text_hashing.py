@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
-from labelsieve.features.words import CHUNK_CHARACTERS, MAX_CHARACTERS, joined_texts
+from labelsieve.features.hashing import TERMS, hashed_counts
+from labelsieve.features.words import CHUNK_CHARACTERS, joined_texts
 
 
 def words_of(text, *, punctuation=False, fold_case=True):
@@ -72,11 +72,11 @@ def test_no_texts_and_empty_texts():
     assert hashed_counts(["", "  "]).nnz == 0
 
 
-def test_only_the_start_of_a_long_text_is_read():
-    start = "word " * (MAX_CHARACTERS // 5)
-    assert same(hashed_counts([start + "tail " * 100_000]), hashed_counts([start]))
-    # Normalising turns this one character into eighteen.
-    assert hashed_counts(["\ufdfa" * MAX_CHARACTERS] * 5)[:, :WIDTH].sum(axis=1).max() < 3 * MAX_CHARACTERS
+def test_the_whole_of_a_long_text_is_read():
+    counts = hashed_counts(["word " * 99_000 + "tail", "short", "\ufdfa" * 20_000 + " tail"], 0)
+    tail = hashed_counts(["tail"], -1).indices
+    assert counts[:, tail].toarray().tolist() == [[1, 1], [0, 0], [1, 1]]
+    assert counts[0].max() == 99_000
 
 
 def test_another_process_gives_the_same_columns():

@@ -29,6 +29,7 @@ class RequiredFields(Struct, frozen=True):
     categories: dict[str, frozenset[str] | None] = {}
     """Each with all of its values, if the audits seem to have met them all."""
     text: bool = False
+    image: bool = False
 
     @classmethod
     def of(cls, events: Batch) -> Self:
@@ -41,7 +42,8 @@ class RequiredFields(Struct, frozen=True):
                 # By Good and Turing's estimate, values that were seen only once mean that there are more.
                 categories[name] = None if 1 in counts.values() else frozenset(counts)
         numbers = tuple(name for name, count in zip(events.names, present, strict=True) if count >= enough)
-        return cls(numbers, categories, sum(map(bool, events.texts or ())) >= enough)
+        texts, images = (sum(map(bool, items or ())) for items in (events.texts, events.images))
+        return cls(numbers, categories, texts >= enough, 0 < images >= enough)
 
     def met_by(self, events: Batch) -> Bools:
         blanks = np.isnan(events.columns(self.numbers))
@@ -51,6 +53,8 @@ class RequiredFields(Struct, frozen=True):
             met &= np.fromiter(map(known.__contains__ if known else bool, values), bool, len(events))
         if self.text:
             met &= np.array([bool(text.strip()) for text in events.texts or [""] * len(events)], dtype=bool)
+        if self.image:
+            met &= np.array(list(map(bool, events.images or [b""] * len(events))), dtype=bool)
         return met
 
 

@@ -51,16 +51,19 @@ class Batch:
     """One row for each event and one column for each name. NaN is a missing value."""
     categories: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     texts: Sequence[str] | None = None
+    images: Sequence[bytes] | None = None
+    """Each event's image as a small file, which is empty if it has none."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def features(self) -> set[str]:
-        """The names of the numbers and categories that some event has, and "text" if there is a text."""
+        """The names of the numbers and categories that some event has, and "text" and "image" likewise."""
         numbers = compress(self.names, np.count_nonzero(~np.isnan(self.numbers), axis=0).tolist())
         categories = (name for name, values in self.categories.items() if any(values))
-        return {*numbers, *categories, *(() if self.texts is None else ("text",))}
+        wholes = (kind for kind, items in (("text", self.texts), ("image", self.images)) if items is not None)
+        return {*numbers, *categories, *wholes}
 
     def lacks(self, known: Collection[str]) -> str | None:
         """A warning about `known` features that no event has. Raises InputError if all are missing."""
@@ -111,6 +114,7 @@ class Batch:
             self.numbers[start:stop],
             {name: values[start:stop] for name, values in self.categories.items()},
             None if self.texts is None else self.texts[start:stop],
+            None if self.images is None else self.images[start:stop],
         )
 
     def take(self, rows: Sequence[int] | Ints) -> "Batch":
@@ -128,6 +132,7 @@ class Batch:
             self.numbers[chosen],
             {name: [values[row] for row in chosen] for name, values in self.categories.items()},
             None if self.texts is None else [self.texts[row] for row in chosen],
+            None if self.images is None else [self.images[row] for row in chosen],
         )
 
 
@@ -160,6 +165,7 @@ def join(batches: Sequence[Batch]) -> Batch:
     names = tuple(dict.fromkeys(chain.from_iterable(dict.fromkeys(part.names for part in parts))))
     categorical = dict.fromkeys(name for part in parts for name in part.categories)
     has_text = any(part.texts is not None for part in parts)
+    has_image = any(part.images is not None for part in parts)
     return Batch(
         list(chain.from_iterable(part.ids for part in parts)),
         _join_records([part.records for part in parts]),
@@ -170,6 +176,7 @@ def join(batches: Sequence[Batch]) -> Batch:
             for name in categorical
         },
         list(chain.from_iterable(part.texts or [""] * len(part) for part in parts)) if has_text else None,
+        list(chain.from_iterable(part.images or [b""] * len(part) for part in parts)) if has_image else None,
     )
 
 

@@ -207,6 +207,12 @@ class Loop:
         self.save()
         return read_status(self.task, self.store)
 
+    def finish(self) -> None:
+        """Do the slow fitting that was put off, wait for any fine-tuning, and store the model."""
+        self._turn()
+        self.trainer.fit(thoroughly=True)
+        self.save()
+
     def save(self) -> None:
         """Store the model and the report, for `labelsieve predict` and `status`. Closing does this too."""
         self._turn()
@@ -223,6 +229,7 @@ class Loop:
                 self._transport.models.close()
             self.save()
         finally:
+            self.trainer.close()
             self.store.close()
 
     def _turn(self, audience: Audience = Audience.NOBODY, *, final: bool = False) -> None:

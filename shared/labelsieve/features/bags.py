@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelsieve.core.batch import Floats, Ints
-from labelsieve.features.words import MAX_CHARACTERS, JoinedTexts, joined_texts
+from labelsieve.features.words import JoinedTexts, joined_texts
 
 # Wide enough that words do not collide, and narrow enough to share an int64 with a text's number.
 WORD_BITS = 46
@@ -68,7 +68,7 @@ class Document:
     counts: Ints
 
     def __init__(self, text: str) -> None:
-        self.text = text[:MAX_CHARACTERS]
+        self.text = text
         self.tokenisation: Tokenisation | None = None
 
 

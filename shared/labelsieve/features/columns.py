@@ -1,139 +1,42 @@
-"""Scaling numbers in any unit, and one-hot encoding categories, into columns of comparable size."""
+"""The columns of a table: its scaled numbers, followed by its categories one-hot."""
 
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 
-from labelsieve.core.batch import Arrays, Batch, Floats, Ints
-
-LINEAR_DEVIATIONS = 4.0
-"""Beyond about this many typical deviations from its median, a number counts by its logarithm."""
-RANGE_QUANTILES = (0.002, 0.998)
-"""The quantiles between which a column's range is measured."""
-MAX_RANGES = 1.25
-"""A value further from the median than this many ranges is clipped."""
-SENTINEL_GAP, SENTINEL_OTHERS = 3.0, 10
-"""A value is a code, such as -999, if it lies this many ranges from at least so many other values."""
-SMALLEST_UNIT = 1e-37
-"""About the smallest number that single precision holds."""
-MAX_VALUES_PER_FIELD = 128
-MAX_VALUES = 512
-FEW_VALUES = 16
-"""In a field with more values than this, one that was seen only once is taken for an id."""
-MIN_BLANKS = 5
-"""A field with this many blanks gets a column that marks them."""
+from labelsieve.core.batch import Arrays, Batch, Floats
+from labelsieve.features import EncoderNames
+from labelsieve.features.categories import CategoryEncoder
+from labelsieve.features.numbers import NumberEncoder
 
 Column = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Encodes numbers and categories. A missing number becomes its median, and unknown values are ignored."""
+    """The encoders whose every column has a meaning of its own, so that a model can weigh each one."""
 
-    names: tuple[str, ...]
-    medians: Floats
-    units: Floats
-    ranges: Floats
-    values: tuple[tuple[str, str], ...]
-    """The field and the value of each one-hot column."""
-    gaps: tuple[str, ...] = ()
-    """The numbers that are often missing. Each has a second column that says so."""
+    numbers: NumberEncoder
+    categories: CategoryEncoder
 
     @classmethod
     def fit(cls, events: Batch) -> Self:
-        # Sorted, so that the order of a record's keys changes nothing.
-        order = sorted(range(len(events.names)), key=events.names.__getitem__)
-        scalings = {events.names[column]: _scaling(events.numbers[:, column]) for column in order}
-        varying = {name: scaling for name, scaling in scalings.items() if scaling}
-        medians, units, ranges = np.reshape(list(varying.values()), (-1, 3)).T
-        blanks = np.isnan(events.numbers).sum(axis=0)
-        gaps = tuple(events.names[column] for column in order if MIN_BLANKS <= blanks[column] < len(events))
-        return cls(tuple(varying), medians, units, ranges, _common_values(events), gaps)
+        return cls(NumberEncoder.fit(events, EncoderNames()), CategoryEncoder.fit(events, EncoderNames()))
 
     @property
     def keys(self) -> list[Column]:
-        return [*((name, None) for name in self.names), *((name, "") for name in self.gaps), *self.values]
+        names, gaps = self.numbers.names, self.numbers.gaps
+        return [*((name, None) for name in names), *((name, "") for name in gaps), *self.categories.values]
 
     def encode(self, events: Batch) -> Floats:
-        """Return the scaled numbers, followed by the categories one-hot."""
-        if not self.values:
-            return self.numbers(events)
-        one_hot = np.zeros((len(events), len(self.values) + 1), dtype=np.float32)
-        one_hot[np.arange(len(events))[:, None], self.codes(events)] = 1
-        return np.hstack([self.numbers(events), one_hot[:, :-1]])
-
-    def numbers(self, events: Batch) -> Floats:
-        # Centred in double precision, as a timestamp has no digits to spare.
-        numbers = np.empty((len(events), len(self.names)), dtype=np.float32)
-        with np.errstate(over="ignore"):
-            np.subtract(events.columns(self.names), self.medians, out=numbers)
-            numbers /= self.units.clip(SMALLEST_UNIT).astype(np.float32)
-        np.arcsinh(numbers, out=numbers)
-        numbers /= self.ranges.astype(np.float32)
-        numbers.clip(-MAX_RANGES, MAX_RANGES, out=numbers)
-        numbers[np.isnan(numbers)] = 0
-        return np.hstack([numbers, np.isnan(events.columns(self.gaps))]) if self.gaps else numbers
-
-    def codes(self, events: Batch) -> Ints:
-        """For each event and categorical field, its place in `values`, or -1."""
-        codes = np.full((len(events), len(self._places)), -1)
-        for column, (field, places) in enumerate(self._places.items()):
-            if field in events.categories:
-                codes[:, column] = list(map(places.get, events.categories[field], repeat(-1)))
-        return codes
-
-    @cached_property
-    def _places(self) -> dict[str, dict[str | None, int]]:
-        places: dict[str, dict[str | None, int]] = {}
-        for place, (field, value) in enumerate(self.values):
-            places.setdefault(field, {})[value] = place
-        return places
+        numbers = self.numbers.encode(events)
+        return np.hstack([numbers, self.categories.encode(events)]) if self.categories.values else numbers
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
-        settings = {"names": self.names, "values": self.values, "gaps": self.gaps}
-        return settings, {"medians": self.medians, "units": self.units, "ranges": self.ranges}
+        settings, arrays = self.numbers.dump()
+        return settings | self.categories.dump()[0], arrays
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
-        values = tuple((field, value) for field, value in settings["values"])
-        scaling = arrays["medians"], arrays["units"], arrays["ranges"]
-        return cls(tuple(settings["names"]), *scaling, values, tuple(settings["gaps"]))
-
-
-def _scaling(column: Floats) -> tuple[float, float, float] | None:
-    """A column's median, its unit, and its range in those units, or None if it is constant."""
-    present = _without_sentinels(np.sort(column[np.isfinite(column)].astype(float)))
-    if not len(present) or present[0] == present[-1]:
-        return None
-    median = present[len(present) // 2]
-    deviations = np.sort(np.abs(present[present != median] - median))
-    unit = LINEAR_DEVIATIONS * deviations[len(deviations) // 2]
-    places = [0, *(round(share * (len(present) - 1)) for share in RANGE_QUANTILES), -1]
-    with np.errstate(over="ignore"):
-        least, low, high, most = np.arcsinh((present[places] - median) / unit)
-    return median, unit, (high - low) or (most - least)
-
-
-def _without_sentinels(ordered: Floats) -> Floats:
-    """Drop codes such as -999, which would stretch the range until the real values all looked alike."""
-    values = np.unique(ordered)
-    if len(values) < SENTINEL_OTHERS + 2:
-        return ordered
-    low, high = values[1], values[-2]
-    gap = SENTINEL_GAP * (high - low)
-    real: Floats = ordered[(ordered >= low - gap) & (ordered <= high + gap)]
-    return real
-
-
-def _common_values(events: Batch) -> tuple[tuple[str, str], ...]:
-    common: list[tuple[int, str, str]] = []
-    for field, values in events.categories.items():
-        counts = Counter(value for value in values if value)
-        least = 2 if len(counts) > FEW_VALUES else 1
-        ranked = sorted((-count, field, value) for value, count in counts.items() if count >= least)
-        common += [entry for entry in ranked[:MAX_VALUES_PER_FIELD] if -entry[0] < len(events)]
-    return tuple(sorted((field, value) for _, field, value in sorted(common)[:MAX_VALUES]))
+        return cls(NumberEncoder.load(settings, arrays), CategoryEncoder.load(settings, arrays))

@@ -1,12 +1,13 @@
 """Text as hashed counts of words, character n-grams and stems. It needs no vocabulary and no download."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from labelsieve.core.batch import Ints
-from labelsieve.features.words import MAX_CHARACTERS, SPACE, JoinedTexts, joined_texts
+from labelsieve.features.words import SPACE, JoinedTexts, joined_texts
 
 BITS = 18
 WIDTH = 1 << BITS
@@ -17,7 +18,7 @@ STEM_LETTERS, STEM_BITS = 4, 16
 TERMS = WIDTH + (1 << STEM_BITS)
 
 
-def hashed_counts(texts: Sequence[str], gram_characters: int = MAX_CHARACTERS) -> sparse.csr_matrix:
+def hashed_counts(texts: Sequence[str], gram_characters: float = math.inf) -> sparse.csr_matrix:
     """One float32 row of `TERMS` columns for each text, whatever its case and whatever else is in the batch.
 
     N-grams come from only the first `gram_characters` of a text.
@@ -31,7 +32,7 @@ def hashed_counts(texts: Sequence[str], gram_characters: int = MAX_CHARACTERS) -
     return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
 
 
-def _counts(joined: JoinedTexts, gram_characters: int) -> sparse.csr_matrix:
+def _counts(joined: JoinedTexts, gram_characters: float) -> sparse.csr_matrix:
     owners = joined.owners()
     starts, stops = joined.words(punctuation=False)
     stems = joined.hashes(starts, np.minimum(stops, starts + STEM_LETTERS)) & np.uint64(TERMS - WIDTH - 1)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints
-from labelsieve.features.columns import MIN_BLANKS
+from labelsieve.features.numbers import MIN_BLANKS
 
 POOL, DONORS = 512, 16
 """How many labelled events are kept, and how many of the nearest lend their values to one event."""

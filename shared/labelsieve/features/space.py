@@ -1,5 +1,6 @@
 """The vector space in which events are compared, and the kernel on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,13 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
+from labelsieve.features import EncoderNames
 from labelsieve.features.columns import Columns
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.hashing import TERMS
+from labelsieve.features.images import ImageEncoder
 from labelsieve.features.products import dense_product
 from labelsieve.features.texts import TextEncoder
 
-NUMBERS_SCALE, TEXT_SCALE = 1.6, 1.4
-"""The default scales: the typical distance between two events' columns, and a text vector's length."""
+VECTOR_ENCODERS: tuple[type[VectorEncoder], ...] = (TextEncoder, ImageEncoder)
+NUMBERS_SCALE, VECTOR_SCALE = 1.6, 1.4
+"""The default scales: the typical distance between two events' columns, and a field's vector's length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,41 +94,50 @@ class Points:
 
 @dataclass(frozen=True, slots=True)
 class FeatureSpace:
-    """Maps events to points: the projected columns, followed by the text's vector."""
+    """Maps events to points: the projected columns, followed by the vectors of the text and the image."""
 
     columns: Columns
     projection: Floats
     """A matrix that mixes the columns, or a vector that only scales them."""
-    encoder: TextEncoder | None
-    text_weight: float = TEXT_SCALE**2
+    encoders: Mapping[str, VectorEncoder]
+    weights: Mapping[str, float]
+    """The squared length of each encoder's vectors. Both are by the kind of field."""
 
     @classmethod
-    def fit(cls, events: Batch, encoder: str) -> Self:
+    def fit(cls, events: Batch, names: EncoderNames) -> Self:
         """Fit the scaling on these events, so that every column counts alike."""
-        columns = Columns.fit(events)
+        columns, encoders = Columns.fit(events), vector_encoders(events, names)
         spread = float(np.sqrt(2 * columns.encode(events).var(axis=0).sum())) or 1.0
-        text = TextEncoder.fit(encoder, events.texts) if events.texts is not None else None
-        return cls(columns, np.full(len(columns.keys), NUMBERS_SCALE / spread, dtype=np.float32), text)
+        projection = np.full(len(columns.keys), NUMBERS_SCALE / spread, dtype=np.float32)
+        return cls(columns, projection, encoders, dict.fromkeys(encoders, VECTOR_SCALE**2))
 
     def transform(self, events: Batch) -> Points:
-        numbers = project(self.columns.encode(events), self.projection)
-        if self.encoder is None:
-            return Points.of(numbers)
-        dense, rare = self.encoder.encode(events.texts or [""] * len(events))
-        length = np.float32(np.sqrt(self.text_weight))
-        return Points.of(np.hstack([numbers, length * dense]), None if rare is None else rare * length)
+        blocks, rare = [project(self.columns.encode(events), self.projection)], None
+        for kind, encoder in self.encoders.items():
+            (dense, rest), length = encoder.encode_in_parts(events), np.float32(np.sqrt(self.weights[kind]))
+            blocks.append(length * dense)
+            rare = rare if rest is None else rest * length
+        return Points.of(np.hstack(blocks) if self.encoders else blocks[0], rare)
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
-        columns, column_arrays = self.columns.dump()
-        text, text_arrays = self.encoder.dump() if self.encoder else (None, {})
-        settings = {"columns": columns, "text": text, "text_weight": self.text_weight}
-        return settings, {"projection": self.projection, **column_arrays, **text_arrays}
+        columns, arrays = self.columns.dump()
+        settings: dict[str, Any] = {"columns": columns}
+        for kind, encoder in self.encoders.items():
+            settings[kind], own = encoder.dump()
+            settings[f"{kind}_weight"], arrays = self.weights[kind], {**arrays, **own}
+        return settings, {"projection": self.projection, **arrays}
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
-        encoder = TextEncoder.load(settings["text"], arrays) if settings["text"] else None
-        columns = Columns.load(settings["columns"], arrays)
-        return cls(columns, arrays["projection"], encoder, settings["text_weight"])
+        stored = [each for each in VECTOR_ENCODERS if settings.get(each.kind)]
+        encoders = {each.kind: each.load(settings[each.kind], arrays) for each in stored}
+        weights = {kind: settings[f"{kind}_weight"] for kind in encoders}
+        return cls(Columns.load(settings["columns"], arrays), arrays["projection"], encoders, weights)
+
+
+def vector_encoders(events: Batch, names: EncoderNames) -> dict[str, VectorEncoder]:
+    """Fit an encoder for each kind of field that these events have, by that kind."""
+    return {each.kind: each.fit(events, names) for each in VECTOR_ENCODERS if each.items(events) is not None}
 
 
 def project(numbers: Floats, projection: Floats) -> Floats:

@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from labelsieve.core.batch import Arrays, Floats, Ints
-from labelsieve.features import TFIDF
-from labelsieve.features.embeddings import sentence_encoder
+from labelsieve.core.batch import Arrays, Batch, Floats, Ints
+from labelsieve.features import TFIDF, EncoderNames
+from labelsieve.features.embeddings import SentenceEncoder, open_sentence_model, sentence_encoder
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
-from labelsieve.features.sentence_models import DIGEST
+from labelsieve.features.model_files import DIGEST, Files
+from labelsieve.features.pretrained import from_files
+from labelsieve.features.sentence_models import FORMAT_2, PLAIN
 
 GRAM_CHARACTERS = 300
 """N-grams are taken from only this many characters. They help short texts, and slow down long ones."""
@@ -23,8 +26,10 @@ COMMON_TERMS = 512
 term_counts = lru_cache(maxsize=2)(hashed_counts)
 
 
-class TextEncoder:
+class TextEncoder(VectorEncoder):
     """Encodes texts with the named sentence model, or as tf-idf with the frequencies that `fit` counts."""
+
+    kind = "text"
 
     def __init__(
         self, name: str, terms: Ints, frequencies: Ints, documents: int, grams: int = GRAM_CHARACTERS
@@ -40,14 +45,28 @@ class TextEncoder:
         self._dense_column = np.full(TERMS, -1, dtype=np.int16)
         self._dense_column[common] = np.arange(len(common))
 
+    @staticmethod
+    def items(events: Batch) -> Sequence[str] | None:
+        return events.texts
+
     @classmethod
-    def fit(cls, name: str, texts: Sequence[str]) -> Self:
-        counted = texts if name == TFIDF else []
-        frequencies = np.bincount(term_counts(tuple(counted), GRAM_CHARACTERS).indices).astype(np.int32)
+    def pretrained(cls, names: EncoderNames) -> SentenceEncoder | None:
+        return None if names.text == TFIDF else sentence_encoder(names.text)
+
+    @classmethod
+    def fit(cls, events: Batch, names: EncoderNames) -> Self:
+        model = cls.pretrained(names)
+        counted = () if model else tuple(events.texts or ())
+        frequencies = np.bincount(term_counts(counted, GRAM_CHARACTERS).indices).astype(np.int32)
         terms = np.flatnonzero(frequencies).astype(np.int32)
-        return cls(
-            name if name == TFIDF else sentence_encoder(name).name, terms, frequencies[terms], len(counted)
-        )
+        return cls(model.name if model else TFIDF, terms, frequencies[terms], len(counted))
+
+    @staticmethod
+    def open_pretrained(name: str, files: Files) -> SentenceEncoder:
+        return from_files(name, files, open_sentence_model)
+
+    def model(self) -> SentenceEncoder | None:
+        return self.pretrained(EncoderNames(text=self.name))
 
     def tfidf(self, texts: Sequence[str]) -> sparse.csr_matrix:
         """Rows of `TERMS` columns. An empty text is all zeros."""
@@ -58,28 +77,40 @@ class TextEncoder:
         weights /= np.sqrt(2 * np.bincount(halves, weights**2))[halves]
         return sparse.csr_matrix((weights, counts.indices.copy(), counts.indptr.copy()), shape=counts.shape)
 
-    def encode(self, texts: Sequence[str]) -> tuple[Floats, sparse.csr_matrix | None]:
-        """Each text's vector, as a dense part followed by a sparse one."""
+    def encode(self, events: Batch) -> Any:
+        """Under tf-idf, the rows are a sparse matrix."""
+        texts = events.texts or [""] * len(events)
+        return model.encode(texts) if (model := self.model()) else self.tfidf(texts)
+
+    def encode_in_parts(self, events: Batch) -> tuple[Floats, sparse.csr_matrix | None]:
         if self.name != TFIDF:
-            return sentence_encoder(self.name).encode(texts), None
-        rare = self.tfidf(texts)
-        rows = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(rare.indptr))
+            return self.encode(events), None
+        rare = self.encode(events)
+        rows = np.repeat(np.arange(len(events), dtype=np.int32), np.diff(rare.indptr))
         columns = self._dense_column.take(rare.indices)
         common = np.flatnonzero(columns >= 0)
-        dense = np.zeros((len(texts), self._dense_width), dtype=np.float32)
+        dense = np.zeros((len(events), self._dense_width), dtype=np.float32)
         dense[rows[common], columns[common]] = rare.data[common]
         rare.data[common] = 0
         rare.eliminate_zeros()
         return dense, rare
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
-        settings = {"encoder": self.name, "documents": self._documents, "grams": self._grams}
+        settings = {
+            "encoder": self.name,
+            "documents": self._documents,
+            "grams": self._grams,
+            "reads_all": True,
+        }
         return settings, {"terms": self._terms, "frequencies": self._frequencies}
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
-        if DIGEST in settings["encoder"]:
+        name = settings["encoder"]
+        if name != TFIDF and not name.endswith(PLAIN) and not settings.get("reads_all"):
+            name += FORMAT_2
+        if DIGEST in name:
             # A folder may have changed. The model is then refused as it loads, and the trainer makes another.
-            sentence_encoder(settings["encoder"])
+            sentence_encoder(name)
         counts = arrays["terms"], arrays["frequencies"], settings["documents"]
-        return cls(settings["encoder"], *counts, settings["grams"])
+        return cls(name, *counts, settings["grams"])

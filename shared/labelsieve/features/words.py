@@ -13,8 +13,6 @@ from labelsieve.core.batch import Ints
 
 Hashes = NDArray[np.uint64]
 
-MAX_CHARACTERS = 20_000
-"""How much of a text is read."""
 CHUNK_CHARACTERS = 1 << 16
 
 SPACE, LETTER, UNSPACED, SYMBOL, PUNCTUATION = range(5)
@@ -58,18 +56,16 @@ def _kinds(codes: NDArray[np.uint32]) -> NDArray[np.uint8]:
     return kinds
 
 
-@lru_cache(maxsize=1)
-def _powers() -> tuple[Hashes, Hashes]:
-    """The powers of the rolling hash's base and of its inverse, modulo 2**64, for the longest joined text."""
-    length = CHUNK_CHARACTERS + MAX_CHARACTERS + 3
+@lru_cache(maxsize=2)
+def _powers(length: int) -> tuple[Hashes, Hashes]:
+    """The first powers of the rolling hash's base and of its inverse, modulo 2**64."""
     up, down = (np.full(length, base, dtype=np.uint64).cumprod() for base in (_BASE, pow(_BASE, -1, 2**64)))
     return up, down
 
 
 def _normal(text: str, fold_case: bool) -> str:
     text = unicodedata.normalize("NFKC", text).replace("’", "'")
-    # Both steps can lengthen a text.
-    return (text.casefold() if fold_case else text)[:MAX_CHARACTERS]
+    return text.casefold() if fold_case else text
 
 
 class JoinedTexts:
@@ -82,7 +78,7 @@ class JoinedTexts:
         self.kinds = _kinds(codes)
         self.bounds = np.cumsum([0, *map(len, texts)]) + np.arange(self.size + 1)
         """Where the space before each text stands, and then the last space."""
-        up, self._down = _powers()
+        up, self._down = _powers(1 << max(len(codes), CHUNK_CHARACTERS).bit_length())
         self._sums = np.zeros(len(codes) + 1, dtype=np.uint64)
         # In place, as allocating costs more than the sums. Tabs and line breaks hash as spaces.
         terms = np.maximum(codes, ord(" "), out=self._sums[1:])
@@ -123,7 +119,6 @@ def joined_texts(texts: Sequence[str], *, fold_case: bool = True) -> Iterator[Jo
     chunk: list[str] = []
     length = 0
     for text in texts:
-        text = text[:MAX_CHARACTERS]
         if not text.isascii():
             text = _normal(text, fold_case)
         elif fold_case:
@@ -145,7 +140,7 @@ def content_words(text: str) -> list[str]:
     """
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # Slow to import.
 
-    joined = next(joined_texts([_MARKUP.sub(" ", html.unescape(text[:MAX_CHARACTERS]))]))
+    joined = next(joined_texts([_MARKUP.sub(" ", html.unescape(text))]))
     spans = zip(*joined.words(punctuation=False), strict=True)
     words = (joined.text[start:stop] for start, stop in spans)
     return [word for word in words if word.partition("'")[0] not in ENGLISH_STOP_WORDS]

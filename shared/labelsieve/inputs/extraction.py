@@ -12,6 +12,7 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.notation import Notation, WrittenNumber
 from labelsieve.core.values import SPREADSHEET_ERRORS
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.images import thumbnail
 from labelsieve.inputs.records import (
     DECIMAL_SETTING,
     MAX_BATCH_CELLS,
@@ -37,6 +38,7 @@ class RecordFeatures:
     numbers: dict[str, float] = field(default_factory=dict)
     categories: dict[str, str] = field(default_factory=dict)
     text: str | None = None
+    image: bytes | None = None
 
     def __len__(self) -> int:
         return len(self.numbers) + len(self.categories)
@@ -45,6 +47,8 @@ class RecordFeatures:
 def features_of(record: Record, fields: Fields) -> RecordFeatures:
     """Read one record's features. Raises an InputError if it has none, or has a value that is unusable."""
     found = RecordFeatures(text=fields.text_of(record))
+    if fields.image:
+        found.image = thumbnail(fields.image, fields.image_of(record))
     for path in fields.numeric:
         _add_numbers(found, path, lookup(record, path), fields.notations.get(path))
     found.numbers |= time_features(record, fields)
@@ -53,7 +57,7 @@ def features_of(record: Record, fields: Fields) -> RecordFeatures:
     if not fields.named:
         _add_every_field(found, record, fields, "", 1)
     _check_size(len(found))
-    if not found and found.text is None:
+    if not found and found.text is None and found.image is None:
         wanted = ", ".join(fields.feature_paths)[:MAX_PREFIX_CHARS]
         raise InputError(f"it has none of the fields {wanted}" if fields.named else "it has no features")
     return found
@@ -153,6 +157,11 @@ def text_column(texts: list[str | None]) -> list[str] | None:
     return [text or "" for text in texts] if any(text is not None for text in texts) else None
 
 
+def image_column(images: list[bytes | None]) -> list[bytes] | None:
+    """The images as a batch holds them: None if no record has any, and otherwise b"" for a missing one."""
+    return [image or b"" for image in images] if any(images) else None
+
+
 def assemble(rows: list[RecordFeatures], records: list[Record], ids: list[str]) -> Batch:
     """A batch of records whose features were read one by one."""
     names = tuple(dict.fromkeys(name for row in rows for name in row.numbers))
@@ -163,7 +172,8 @@ def assemble(rows: list[RecordFeatures], records: list[Record], ids: list[str]) 
             numbers[index, [column[name] for name in row.numbers]] = list(row.numbers.values())
     categorical = dict.fromkeys(name for row in rows for name in row.categories)
     categories = {name: [row.categories.get(name) for row in rows] for name in categorical}
-    return Batch(ids, records, names, numbers, categories, text_column([row.text for row in rows]))
+    texts, images = text_column([row.text for row in rows]), image_column([row.image for row in rows])
+    return Batch(ids, records, names, numbers, categories, texts, images)
 
 
 def drop_rare_features(parts: list[Part], found: dict[int, RecordFeatures]) -> list[int]:

@@ -37,10 +37,17 @@ class Fields:
         }
         self.time_names = tuple(f"{path}[{part}]" for path, parts in self.time.items() for part in parts)
         self.notations = _notations(spec, self.numeric)
-        self.named = bool(spec.text or self.numeric or self.categorical or self.time)
+        self.named = bool(spec.text or spec.image or self.numeric or self.categorical or self.time)
         """Whether the task names its features."""
         self.text = as_paths(spec.text) if self.named else ("text",)
-        self.feature_paths = (*self.text, *self.numeric, *self.categorical, *self.time)
+        self.image = spec.image
+        self.feature_paths = (
+            *self.text,
+            *as_paths(spec.image or ()),
+            *self.numeric,
+            *self.categorical,
+            *self.time,
+        )
         labels = {spec.label, *filter(None, (spec.outcome, spec.incumbent))}
         others = {
             spec.id,
@@ -76,6 +83,10 @@ class Fields:
         """All of a record's text fields as one text, or None if it has none of them."""
         return _joined([lookup(record, path) for path in self.text])
 
+    def image_of(self, record: Record) -> Any:
+        """What a record holds in the task's image field, or None."""
+        return (lookup(record, self.image) or None) if self.image else None
+
     def passed_through(self, record: Record) -> Record | None:
         """The fields that are copied into the record's prediction."""
         return {path: lookup(record, path) for path in self.pass_through} or None
@@ -89,7 +100,7 @@ class Fields:
         return without_paths(record, self._hidden)
 
     def shown(self, record: Record) -> tuple[dict[str, str], Record]:
-        """What a labeller sees of an event: the texts and the other values that the model reads, by path."""
+        """What a labeller sees beside any image: the texts and other values that the model reads."""
         record = self.without_hidden(record)
         texts = {p: _joined([value]) or "" for p in self.text if (value := lookup(record, p)) is not None}
         if self.named:
@@ -98,6 +109,22 @@ class Fields:
             rest = {key: value for key, value in record.items() if key not in self.text}
             table = dict(leaves(without_paths(rest, self._not_features)))
         return texts, {path: value for path, value in table.items() if value is not None}
+
+    def identity(self, record: Record) -> Record:
+        """All that the model reads of a record, by path, so that two versions of it can be compared."""
+        texts, values = self.shown(record)
+        return texts | values | ({self.image: self.image_of(record)} if self.image else {})
+
+
+def with_value(record: Record, path: str, value: Any) -> Record:
+    """A copy of a record with another value at a path where it has one."""
+    if path in record:
+        return {**record, path: value}
+    for key, inner in record.items():
+        rest = path.removeprefix(f"{key}.")
+        if rest != path and isinstance(inner, dict) and lookup(inner, rest) is not None:
+            return {**record, key: with_value(inner, rest, value)}
+    return record
 
 
 def without_paths(record: Record, paths: frozenset[str]) -> Record:

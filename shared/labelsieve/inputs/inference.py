@@ -4,15 +4,20 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from labelsieve.core.batch import Record
+from labelsieve.core.errors import InputError
+from labelsieve.core.image_files import SUFFIXES
 from labelsieve.core.notation import Notation, mark_implied, mark_shown
 from labelsieve.core.values import fold, leaves
 from labelsieve.inputs.columns import Column, is_ordered
 from labelsieve.inputs.fields import Fields, as_paths
+from labelsieve.inputs.files.images import image_path
+from labelsieve.inputs.images import is_inline
 from labelsieve.inputs.records import DECIMAL_SETTING, MAX_FEATURES
 from labelsieve.inputs.times import DAY_FIRST, MONTH_FIRST, PARTS, order_shown
 from labelsieve.task import Input
@@ -21,6 +26,7 @@ _LABEL_WORDS = {"label", "labels", "class", "target", "answers", "intent", "cate
 _LABEL_WORDS |= {"resolution", "sentiment", "topic", "prediction"}
 _LABEL_STUDIO = ("annotation_id", "annotator", "lead_time", "created_at", "updated_at", "agreement")
 _VALUES_SHOWN = 5
+_IMAGES_TRIED = 20
 _PLAIN = re.compile(r"[-+]?[\d.]+([eE][-+]?\d+)?")
 # How many days a file must span for each part of a time to be useful: two weeks, two days, or most of a year.
 _DAYS_TO_LEARN = {"days": 0, "month": 300, "weekday": 14, "hour": 2}
@@ -42,6 +48,8 @@ class Sample:
     sorted_by_class: bool = False
     decimal_mark: str | None = None
     """The decimal mark that the file's format suggests, as semicolons suggest a comma."""
+    folder: Path | None = None
+    """The folder under which a row may name an image by its path."""
 
 
 @dataclass(slots=True)
@@ -99,6 +107,7 @@ class _Inference:
         self._kinds = {
             kind: list(as_paths(getattr(given, kind))) for kind in ("text", "numeric", "categorical")
         }
+        self._image = given.image
         self._times = dict(fields.time)
         self._formats = dict(given.formats)
         self._notes: list[str] = []
@@ -108,7 +117,7 @@ class _Inference:
         for path in self.undecided:
             if path not in self.left_out and (reason := self._why_left_out(path) or self._place(path)):
                 self.left_out[path] = reason
-        if not self._times and not any(self._kinds.values()):
+        if not self._times and not self._image and not any(self._kinds.values()):
             self._use_what_there_is()
         self._settle_formats()
         # An empty field is not put under `ignore`, since a later file may have values in it.
@@ -116,6 +125,7 @@ class _Inference:
         spec = structs.replace(
             self._given,
             **{kind: tuple(paths) for kind, paths in self._kinds.items()},
+            image=self._image,
             time=self._times,
             formats=self._formats,
             ignore=(*as_paths(self._given.ignore), *ignored),
@@ -139,7 +149,7 @@ class _Inference:
         ):
             shown = ", ".join(repr(value[:30]) for value in column.distinct[:_VALUES_SHOWN])
             return f"it may be the label itself, with values such as {shown}"
-        if column.is_base64_decimal():
+        if column.is_base64_decimal() and not self._holds_images(column):
             return f"it is base64. {DECIMAL_SETTING}"
         if (
             column.strings
@@ -152,6 +162,11 @@ class _Inference:
     def _place(self, path: str) -> str | None:
         """Give a field its kind. Returns the reason instead, if it cannot be a feature."""
         column = self._columns[path]
+        if self._holds_images(column):
+            if self._image:
+                return f"a task has one image, which is {self._image!r}"
+            self._image = path
+            return None
         if path == "text":
             kind = "text"
         elif column.is_time():
@@ -174,6 +189,22 @@ class _Inference:
             self._width += column.width
         self._kinds[kind].append(path)
         return None
+
+    def _holds_images(self, column: Column) -> bool:
+        """Whether most values are images, or the paths of images. The reader reports the others."""
+
+        def is_image(value: Any) -> bool:
+            if not isinstance(value, str) or not value.strip().lower().endswith(SUFFIXES):
+                return (is_inline(value) and not value.startswith("data:")) or str(value)[
+                    :11
+                ] == "data:image/"
+            try:
+                return bool(image_path(value, self._sample.folder))
+            except InputError:
+                return False
+
+        values = column.values[:_IMAGES_TRIED]
+        return 2 * sum(map(is_image, values)) > len(values)
 
     def _place_time(self, path: str) -> str | None:
         column = self._columns[path]

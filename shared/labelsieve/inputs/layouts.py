@@ -117,7 +117,13 @@ def read_flat(
     layout, id_key = _Layout(first, fields), fields.spec.id
     words = (*layout.categorical, *fields.text, id_key)
     used = (*layout.numeric[0], *dict(layout.numeric[1]), *words)
-    if not layout.is_small or len(set(used)) < len(used) or len(fields.text) > 1 or fields.time:
+    if (
+        not layout.is_small
+        or len(set(used)) < len(used)
+        or len(fields.text) > 1
+        or fields.time
+        or fields.image
+    ):
         return None
     others = dict.fromkeys((*first, id_key), _SCALAR) | layout.category_types
     columns: dict[str, list[Any]] = {key: [] for key in words}
@@ -160,7 +166,7 @@ def _read_like(
     """Those of the `pending` rows that are usable and have the layout of the `typical` record."""
     layout, rows, packed, times = _Layout(typical, fields), [], [], []
     others = ({} if fields.named else dict.fromkeys(typical, Any)) | layout.category_types
-    if not (layout.width and layout.is_small):
+    if not (layout.width and layout.is_small) or fields.image:
         return None
     try:
         row_type = _row_type(layout.numeric, tuple(others.items()), not fields.named)

@@ -24,6 +24,7 @@ from labelsieve.inputs.extraction import (
     read_number,
 )
 from labelsieve.inputs.fields import Fields, as_paths, without_paths
+from labelsieve.inputs.images import with_embedded_image
 from labelsieve.inputs.layouts import read_alike
 from labelsieve.inputs.records import STRAY_SHARE, TOO_DEEP, lookup
 from labelsieve.task import Input
@@ -54,7 +55,8 @@ class Schema(Fields):
         """A hash of every setting that decides which features a record has, and what their values are."""
         if not self.named:
             return fingerprint(sorted(self._not_features), self.spec.infer)
-        kinds = self.text, sorted(self.numeric), sorted(self.categorical), sorted(self.time_names)
+        kinds = [self.text, sorted(self.numeric), sorted(self.categorical), sorted(self.time_names)]
+        kinds += [[self.image]] if self.image else []
         return fingerprint(
             kinds, sorted(map(fold, as_paths(self.spec.ignore))), self.spec.formats, self.spec.infer
         )
@@ -79,8 +81,7 @@ class Schema(Fields):
         """
         if self.id_of(event.data) is None:
             return self.key_without_id(event)
-        texts, values = self.shown(event.data)
-        return event_key(event.id, texts | values)
+        return event_key(event.id, self.identity(event.data))
 
     def key_without_id(self, event: Event) -> str:
         """The content key that an event would have if it came without its id."""
@@ -99,6 +100,8 @@ class Schema(Fields):
 
     def plain(self, record: object) -> Record:
         """A record from Python as the ledger will hold it: in JSON's types, and without its label."""
+        if self.image and isinstance(record, dict):
+            record = with_embedded_image(record, self.image)
         try:
             if not isinstance(plain := plain_value(record), dict):
                 raise TypeError(f"this is {str(record)[:40]!r}")

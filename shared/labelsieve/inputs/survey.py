@@ -15,7 +15,7 @@ from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.values import leaves
 from labelsieve.inputs.fields import Fields
-from labelsieve.inputs.files import Source, read_raw
+from labelsieve.inputs.files import Source, folder_of, read_raw
 from labelsieve.inputs.files.label_reader import LabelReader, labels_would_merge
 from labelsieve.inputs.files.rows import Chunk
 from labelsieve.inputs.inference import InferredFields, Sample, infer_schema
@@ -81,6 +81,7 @@ def _survey(path: Source, given: Input) -> tuple[Sample, set[str]]:
         rows,
         is_sorted_by_class(runs),
         "," if delimiter == ";" else None,
+        folder_of(path),
     )
     return sample, classes
 

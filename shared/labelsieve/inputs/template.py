@@ -126,6 +126,8 @@ def _input(schema: InferredFields, topic: str | None, incumbent: str | None) -> 
     for key in ("text", "numeric", "categorical"):
         paths = [path for path in as_paths(getattr(spec, key)) if path != schema.likely_id]
         lines += _listed(key, paths) if paths else [f"# {key} = []"]
+    if spec.image:
+        lines.append(f"image = {_quoted(spec.image)}")
     for path, parts in Fields(spec).time.items():
         lines += _listed(f"time.{_quoted(path)}", parts)
     lines += [f"formats.{_quoted(path)} = {_quoted(example)}" for path, example in spec.formats.items()]

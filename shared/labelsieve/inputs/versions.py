@@ -133,9 +133,9 @@ class RowVersions:
     def _with_same_features(self, packed: bytes, earlier: list[_SeenRow]) -> _SeenRow | None:
         if not earlier:
             return None
-        features = self._fields.shown(msgspec.json.decode(packed))
+        features = self._fields.identity(msgspec.json.decode(packed))
         return next(
-            (k for k in earlier if self._fields.shown(msgspec.json.decode(k.packed)) == features), None
+            (k for k in earlier if self._fields.identity(msgspec.json.decode(k.packed)) == features), None
         )
 
     def _remember(self, row_id: str, known: _SeenRow) -> None:

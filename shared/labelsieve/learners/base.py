@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from msgspec import Struct
@@ -12,6 +12,10 @@ from msgspec import Struct
 from labelsieve.core.batch import EMPTY, Batch, Bools, Floats, Ints
 from labelsieve.core.batch import Arrays as Arrays
 from labelsieve.core.messages import Role, Vote
+
+if TYPE_CHECKING:
+    from labelsieve.features.field_encoder import VectorEncoder
+    from labelsieve.learners.tuning.tuner import Tuner, TuningResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +111,8 @@ class Insight:
     """The share of texts that the distilled model answers without the sentence encoder."""
     labels: int | None = None
     """How many votes and trusted labels the present model was fitted on, if the learner counts them."""
+    tuning: "TuningResult | None" = None
+    """How the tuned encoder compares with the frozen one, once there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +148,10 @@ class Model(ABC):
         """For each row of probabilities, return the column of the class to predict and its probability."""
         columns = self._miss_risks(probabilities).argmax(axis=1)
         return columns, probabilities[np.arange(len(columns)), columns]
+
+    def encoders(self) -> Sequence["VectorEncoder"]:
+        """The encoders whose pretrained models it needs beside what `dump` gives."""
+        return ()
 
     def background(self) -> Batch:
         """A few typical events, whose values stand in for a field that is taken out to find the reasons.
@@ -183,6 +193,8 @@ class Learner(ABC):
     """Whether it implements `out_of_sample`. If not, it is never taught an audited event."""
     pool_size: ClassVar[int] = 1000
     """The most candidates that `plan` is shown. When there are more, the oldest are dropped."""
+    tuner: "Tuner | None" = None
+    """What tunes its encoder, if anything does. The trainer stores the result, as it is slow to make."""
 
     @abstractmethod
     def __init__(self, options: Any, rng: np.random.Generator) -> None: ...

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from labelsieve.core.batch import Batch, Bools, Floats, Ints
-from labelsieve.features import TFIDF
+from labelsieve.features import PIXELS, TFIDF, EncoderNames
 from labelsieve.features.space import FeatureSpace, Points
 from labelsieve.task import TimePart
 
@@ -25,8 +25,8 @@ NUMBERS_RATIO, TEXT_RATIO = 0.05, 0.35
 
 Unrelated texts are all about equally far apart, so the ratio can be larger for them.
 """
-TEXT_WEIGHT = 100.0
-"""So high that the other fields only tell apart events with the same text."""
+VECTOR_WEIGHT = 100.0
+"""So high that the other fields only tell apart events with the same text or image."""
 ROUNDING = 1e-4
 """Squared distances below this count as zero."""
 BLOCK_ROWS = 4000
@@ -54,8 +54,11 @@ class Copies:
         times = [name for name in events.names if name.endswith(TIME_SUFFIXES)]
         if times and (events.texts is not None or not _repeat_by_chance(events.without(times))):
             typical = typical.without(times)
-        space = replace(FeatureSpace.fit(typical, TFIDF), text_weight=TEXT_WEIGHT)
-        ratio = TEXT_RATIO if space.encoder else 0.0 if _repeat_by_chance(events) else NUMBERS_RATIO
+        space = FeatureSpace.fit(typical, EncoderNames(TFIDF, PIXELS))
+        space = replace(space, weights=dict.fromkeys(space.encoders, VECTOR_WEIGHT))
+        ratio = (
+            TEXT_RATIO if "text" in space.encoders else 0.0 if _repeat_by_chance(events) else NUMBERS_RATIO
+        )
         points, pairs = space.transform(events), []
         for rows in _blocks(points.dense, np.arange(len(events))):
             block = points.take(rows)
@@ -109,4 +112,4 @@ def _repeat_by_chance(events: Batch) -> bool:
         *(len(np.unique(column)) for column in events.numbers.T),
         *(len(set(column)) for column in events.categories.values()),
     ]
-    return math.prod(values) < len(events)
+    return events.images is None and math.prod(values) < len(events)

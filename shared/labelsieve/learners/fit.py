@@ -27,6 +27,8 @@ from labelsieve.learners.novelty import NoveltyDetector
 from labelsieve.learners.options import Options
 from labelsieve.learners.student import Student
 from labelsieve.learners.timeline import Timeline
+from labelsieve.learners.tuning.tuned_committee import TunedCommittee
+from labelsieve.learners.tuning.tuner import TunedEncoder, TuningResult
 
 ROUNDS, MANY_ROWS = 2, 5000
 """How often a refit alternates between judging the answers and training. Above `MANY_ROWS`, once."""
@@ -66,6 +68,7 @@ class Fit:
         options: Options,
         rng: np.random.Generator,
         previous: "Fit | None",
+        tuned: TunedEncoder | None = None,
     ) -> None:
         self.rows, self.committee, self._options, self._rng = rows, committee, options, rng
         self.noise: NoiseModel = copy(previous.noise) if previous else NoiseModel(len(rows.classes))
@@ -92,6 +95,10 @@ class Fit:
         self._costs: Floats | None = None
         self._student: Student | None = None
         self._unjudged = 0
+        self.tuned = tuned
+        self.tuning: TuningResult | None = None
+        self._served: TunedCommittee | None = None
+        """The committee with the tuned encoder, if that is better. It predicts, and judges no answer."""
 
     def run(self) -> "Fit":
         """Fit every classifier, judge every answer, and build the model."""
@@ -118,10 +125,12 @@ class Fit:
         self.committee.update(self.data, every)
         order = np.argsort(self.data.labels, kind="stable")
         self._imputer = HotDeckImputer.fit(self.rows.events, order[self.data.confidence[order] > 0])
+        names, expected, unseen = self._options.encoders, self.judgement.held_out, every >= 0
+        if self.tuned and (served := self._compare_tuned(self.tuned)):
+            self._served, names, unseen = served, served.options.encoders, served.unseen(self.data)
+            expected = served.committee.held_out(self.data, every)
         self._build_model()
-        self._novelty = NoveltyDetector.fit(
-            self.data, self.judgement.held_out, self.model.probabilities, self._options.encoder
-        )
+        self._novelty = NoveltyDetector.fit(self.data, expected, self.model.probabilities, names, unseen)
         self._costs = self._miss_costs()
         self._build_model()
         if self._options.encoder != TFIDF and len(self.rows) > BACKGROUND_ROWS:
@@ -154,11 +163,21 @@ class Fit:
             if not self._options.trust:
                 self._set_labels(changed, part.labels, part.confidence, part.outliers)
         self.committee.update(self.data, changed)
+        if self._served:
+            self._served.update(self.data, changed)
         self._build_model()
         if self._student:
             events = rows.events.pick(changed)
             self._student = self._student.corrected_by(events, self.model.logits(events).argmax(axis=1))
             self._build_model()
+
+    def as_served(self, rows: Ints) -> Floats:
+        """These rows' probabilities from a model like the one that is served, but that never saw them."""
+        probabilities = self.committee.as_served(rows)
+        if self._served:
+            unseen = self._served.unseen(self.data)[rows]
+            probabilities[unseen] = self._served.committee.as_served(rows[unseen])
+        return probabilities
 
     @property
     def geometry(self) -> Geometry:
@@ -176,7 +195,14 @@ class Fit:
 
     @cached_property
     def _plain_geometry(self) -> Geometry:
-        return Geometry(FeatureSpace.fit(self.data.typical(), self._options.encoder))
+        return Geometry(FeatureSpace.fit(self.data.typical(), self._options.encoders))
+
+    def _compare_tuned(self, tuned: TunedEncoder) -> TunedCommittee | None:
+        """Fit the committee with a tuned encoder, and return it if it is better than the frozen one."""
+        evidence = self.noise.evidence(self.rows.answers, self.noise.likelihoods(self.rows.answers))
+        served = TunedCommittee(tuned, self.committee, self.data, evidence, self._options)
+        self.tuning = served.result
+        return served if served.result.is_better else None
 
     def _alternate(self, rounds: int, *, drop: bool) -> None:
         """Alternate between training the committee and judging the answers.
@@ -221,17 +247,19 @@ class Fit:
         return np.where(self.rows.answers.trusted < 0, 1 - self.noise.pooled, 0.0)
 
     def _build_model(self) -> None:
-        predictors = {name: member.predictor for name, member in self.committee.members.items()}
+        committee = self._served.committee if self._served else self.committee
+        predictors = {name: member.predictor for name, member in committee.members.items()}
         met = np.bincount(self.data.labels[self.rows.answers.labelled], minlength=len(self.rows.classes))
         self.model = CommitteeModel(
             self.rows.classes,
             predictors,
-            self.committee.weights,
+            committee.weights,
             self._imputer,
             self._costs,
             self._novelty,
             float(np.count_nonzero(met == 0) / (met.sum() + len(met))),
             self._student,
+            self.tuned if self._served else None,
         )
 
     def _miss_costs(self) -> Floats | None:

@@ -10,7 +10,8 @@ from msgspec import structs
 
 from labelsieve.core.batch import Batch, Ints, join
 from labelsieve.core.errors import TaskError
-from labelsieve.features.embeddings import look_in
+from labelsieve.features import TFIDF
+from labelsieve.features.pretrained import look_in
 from labelsieve.learners import drift
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Model, Plan, Verdict
 from labelsieve.learners.classifiers import classifier_type, registered
@@ -21,6 +22,8 @@ from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.options import Options
 from labelsieve.learners.policy import reasons, reviews
 from labelsieve.learners.policy.asking import QueryStrategy
+from labelsieve.learners.tuning.tuned_committee import READER
+from labelsieve.learners.tuning.tuner import Tuner
 from labelsieve.learners.verdicts import Verdicts
 
 MAX_WAITING = 500
@@ -60,12 +63,21 @@ class SieveLearner(Learner):
     def __init__(self, options: Options, rng: np.random.Generator) -> None:
         self._options, self._rng = options, rng
         self._types = {name: classifier_type(name) for name in options.classifiers or registered()}
-        look_in(options.encoder)
+        for name in filter(None, (options.encoder, options.image_encoder)):
+            look_in(name)
+        if options.fine_tune and (options.encoder == TFIDF or READER not in self._types):
+            raise TaskError(
+                "learner.fine_tune: it needs a sentence model to tune, such as "
+                f'encoder = "intfloat/e5-small-v2", and the classifier {READER!r}'
+            )
+        self.tuner = Tuner(options.encoder) if options.fine_tune else None
         self._memory, self._sample = LabelMemory(), UnlabelledSample()
-        self._strategy = QueryStrategy(options.encoder, rng)
+        self._strategy = QueryStrategy(options.encoders, rng)
         self._waiting: dict[str, Case] = {}
         self._arrivals: dict[str, int] = {}
         self._fit: Fit | None = None
+        self._offered: Fit | None = None
+        """The latest fit whose labels the tuner was shown."""
         self._executor: Executor | None = None
         self._standing: Model | None = None
         self._refit: Future[Fit] | None = None
@@ -101,6 +113,11 @@ class SieveLearner(Learner):
         if (fit := self._fit) and (self._outdated or self._changes > FINISH_SHARE * len(fit.rows)):
             self._start_refit()
             self._take_refit(wait=True)
+        if self.tuner and (fit := self._fit):
+            self.tuner.finish(fit.data, fit.rows.classes)
+            if self.tuner.tuned is not fit.tuned:
+                self._start_refit()
+                self._take_refit(wait=True)
 
     def model(self) -> Model | None:
         return self._fit.model if self._fit else self._standing
@@ -128,6 +145,9 @@ class SieveLearner(Learner):
             self._take_refit(wait=self._fit is None and self._standing is None)
         if self._fit or self._refit is None:
             self._standing = None
+        if self.tuner and (fit := self._fit) and (self.tuner.collect() or fit is not self._offered):
+            self._offered = fit
+            self.tuner.consider(fit.data, fit.rows.classes)
 
     def _can_update(self, fit: Fit, changed: Ints) -> bool:
         """Whether the changes are few enough to add to this fit, instead of fitting from nothing."""
@@ -136,7 +156,7 @@ class SieveLearner(Learner):
 
     def _is_due(self) -> bool:
         """Whether to refit. This also runs the search for drift when its turn has come."""
-        if (fit := self._fit) is None:
+        if (fit := self._fit) is None or (self.tuner and self.tuner.tuned is not fit.tuned):
             return True
         due = self._changes >= min(REFIT_SHARE * len(fit.rows), REFIT_AT_MOST)
         triggered = self._since_timeline >= ALARM_SEARCH_INTERVAL and fit.alarm().triggered
@@ -151,7 +171,8 @@ class SieveLearner(Learner):
     def _start_refit(self) -> None:
         rows, previous = self._memory.rows, None if self._outdated else self._fit
         committee = previous.committee.successor() if previous else Committee(self._types, self._options)
-        fit = Fit(rows, self._sample.events(), committee, self._options, self._rng.spawn(1)[0], previous)
+        tuned, rng = self.tuner.tuned if self.tuner else None, self._rng.spawn(1)[0]
+        fit = Fit(rows, self._sample.events(), committee, self._options, rng, previous, tuned)
         self._unfitted, self._changes, self._texts_fitted = [], 0, self._sample.texts_seen
         if self._executor and len(rows) > BACKGROUND_ROWS:
             self._refit = self._executor.submit(fit.run)
@@ -210,6 +231,7 @@ class SieveLearner(Learner):
             classifiers=shares,
             student=student,
             labels=labels,
+            tuning=fit.tuning,
         )
 
     def out_of_sample(self, keys: Sequence[str]) -> Mapping[str, tuple[str, float]]:
@@ -218,9 +240,7 @@ class SieveLearner(Learner):
         rows = {
             key: row for key in keys if (row := self._memory.row_of.get(key, len(fit.rows))) < len(fit.rows)
         }
-        columns, confidences = fit.model.choose(
-            fit.committee.as_served(np.array(list(rows.values()), dtype=np.intp))
-        )
+        columns, confidences = fit.model.choose(fit.as_served(np.array(list(rows.values()), dtype=np.intp)))
         labels = (fit.rows.classes[column] for column in columns.tolist())
         return dict(zip(rows, zip(labels, confidences.tolist(), strict=True), strict=True))
 
@@ -234,7 +254,7 @@ class NaiveBayesLearner(SieveLearner):
     """The learner `nb-em`, which is `sieve` with Naive Bayes as its only classifier."""
 
     def __init__(self, options: Options, rng: np.random.Generator) -> None:
-        for key in ("encoder", "classifiers"):
+        for key in ("encoder", "image_encoder", "fine_tune", "classifiers"):
             if getattr(options, key) != getattr(Options(), key):
                 raise TaskError(f"learner.{key}: 'nb-em' has no such key; use the learner 'sieve'")
         super().__init__(structs.replace(options, classifiers=("naive-bayes",)), rng)

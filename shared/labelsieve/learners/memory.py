@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from labelsieve.core.batch import EMPTY, Batch, Bools, Floats, Ints, join
-from labelsieve.features.words import MAX_CHARACTERS
 from labelsieve.learners.base import Case
 from labelsieve.learners.probabilities import normalised
 
@@ -148,17 +147,18 @@ class LabelMemory:
 
 
 class UnlabelledSample:
-    """The latest unlabelled events, up to a limit on their number and on their texts' length."""
+    """The latest unlabelled events, up to a limit on their number and on their texts' and images' size."""
 
     def __init__(self) -> None:
         self.size = self.texts_seen = self._characters = 0
         self._parts: deque[Batch] = deque()
 
     def add(self, events: Batch) -> None:
-        for start in range(0, len(events), SAMPLE_SIZE // 10):
-            self._parts.append(
-                part := _bare(events.pick(range(len(events))[start : start + SAMPLE_SIZE // 10]))
-            )
+        # Whole parts are forgotten, so each must be small beside both limits.
+        longest = max(map(len, [*(events.texts or ()), *(events.images or ())]), default=0)
+        step = max(1, min(SAMPLE_SIZE, SAMPLE_CHARACTERS // (longest + 1)) // 10)
+        for start in range(0, len(events), step):
+            self._parts.append(part := _bare(events.pick(range(len(events))[start : start + step])))
             self.texts_seen += len(part.texts or ())
             self._count(part, 1)
         while self.size > SAMPLE_SIZE or self._characters > SAMPLE_CHARACTERS:
@@ -169,10 +169,9 @@ class UnlabelledSample:
 
     def _count(self, part: Batch, sign: int) -> None:
         self.size += sign * len(part)
-        self._characters += sign * sum(map(len, part.texts or ()))
+        self._characters += sign * (sum(map(len, part.texts or ())) + sum(map(len, part.images or ())))
 
 
 def _bare(events: Batch) -> Batch:
-    """Drop what a classifier does not read: the ids, the raw records and the ends of long texts."""
-    texts = None if events.texts is None else [text[:MAX_CHARACTERS] for text in events.texts]
-    return replace(events, ids=[""] * len(events), records=[{}] * len(events), texts=texts)
+    """Drop what a classifier does not read: the ids and the raw records."""
+    return replace(events, ids=[""] * len(events), records=[{}] * len(events))

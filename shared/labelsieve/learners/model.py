@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.imputation import HotDeckImputer
 from labelsieve.learners.base import Assessment, Model
 from labelsieve.learners.classifiers import classifier_type
@@ -14,6 +15,7 @@ from labelsieve.learners.classifiers.base import FittedClassifier, nested, under
 from labelsieve.learners.novelty import NoveltyDetector
 from labelsieve.learners.probabilities import runner_up_ratio, softmax
 from labelsieve.learners.student import Student
+from labelsieve.learners.tuning.tuner import TunedEncoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class CommitteeModel(Model):
     unseen_class_chance: float = 0.0
     """The probability that an event's class has no label yet, by Laplace's rule of succession."""
     student: Student | None = None
+    tuned: TunedEncoder | None = None
+    """The tuned encoder that the classifiers name. It exists nowhere else, so it is stored with them."""
 
     def logits(self, events: Batch) -> Floats:
         first, *others = (self.weights[name] * each.logits(events) for name, each in self.predictors.items())
@@ -67,6 +71,12 @@ class CommitteeModel(Model):
         unfamiliar = self.novelty.unfamiliar(events, probabilities, read)
         return Assessment(probabilities, runner_up_ratio(self._miss_risks(probabilities)), unfamiliar)
 
+    def encoders(self) -> list[VectorEncoder]:
+        used = [encoder for predictor in self.predictors.values() for encoder in predictor.encoders()]
+        used += [centres.encoder for centres in self.novelty.centres.values()]
+        frozen = (each for each in used if not self.tuned or each.name != self.tuned.encoder.name)
+        return list({each.name: each for each in frozen if each.model()}.values())
+
     def background(self) -> Batch:
         donors, count = self.imputer, len(self.imputer.numbers)
         return Batch([""] * count, [{}] * count, donors.names, donors.numbers, donors.categories)
@@ -85,10 +95,17 @@ class CommitteeModel(Model):
         arrays = {**arrays, **own, **nested("familiarity", novelty_arrays)}
         student, distilled = self.student.dump() if self.student else (None, {})
         rest = {"familiarity": novelty, "unmet": self.unseen_class_chance, "student": student}
+        if self.tuned:
+            settings["tuned"], arrays = (
+                self.tuned.encoder.name,
+                {**arrays, **nested("tuned", self.tuned.arrays)},
+            )
         return settings | rest, {**arrays, **nested("student", distilled)}
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        # It comes first, so that the classifiers find it by its name.
+        tuned = TunedEncoder.load(settings["tuned"], under("tuned", arrays)) if "tuned" in settings else None
         predictors = {
             name: classifier_type(name).predictor_type.load(own, under(name, arrays))
             for name, own in settings["members"].items()
@@ -104,4 +121,5 @@ class CommitteeModel(Model):
             novelty,
             settings["unmet"],
             Student.load(settings["student"], under("student", arrays)) if settings.get("student") else None,
+            tuned,
         )

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from labelsieve.features import TFIDF
+from labelsieve.features import TFIDF, EncoderNames
 
 Count = Annotated[int, Meta(ge=0)]
 Weighting = Literal["tfidf", "counts"]
@@ -18,6 +18,10 @@ class Options(Struct, frozen=True, kw_only=True):
     """Give every answer its full weight. Answers are still judged, and the expert is still asked."""
     encoder: Annotated[str, Meta(min_length=1)] = TFIDF
     """For text: "tfidf", or a sentence model's hub name or folder."""
+    image_encoder: Annotated[str, Meta(min_length=1)] | None = None
+    """For images: "pixels", or a vision model's hub name or folder."""
+    fine_tune: bool = False
+    """Tune the sentence model on the labels, and serve the result if it is better."""
     classifiers: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     """The names of the classifiers that the committee may use. By default it may use all."""
     miss_costs: dict[str, Annotated[float, Meta(ge=1e-6, le=1e6)]] = {}
@@ -37,3 +41,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """Added to the count of every word in every class."""
     unlabelled_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
     """What an unlabelled event counts for beside a labelled one. 0 turns EM off."""
+
+    @property
+    def encoders(self) -> EncoderNames:
+        return EncoderNames(self.encoder, self.image_encoder)

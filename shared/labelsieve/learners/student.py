@@ -45,6 +45,8 @@ class Student:
 
         Returns None if there are too few texts, or the student would answer too few.
         """
+        if data.events.images is not None:
+            return None  # It reads only words, so it would answer without a look at the image.
         labelled = set(data.events.texts or ())
         unseen = {text: row for row, text in enumerate(data.unlabelled.texts or ()) if text not in labelled}
         if len(unseen) < 2 * HELD_OUT:

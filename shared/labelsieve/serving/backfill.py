@@ -28,6 +28,7 @@ from threadpoolctl import threadpool_limits
 
 from labelsieve.core.batch import Batch, in_parts
 from labelsieve.core.errors import InputError, LabelsieveError
+from labelsieve.core.image_files import holds_images
 from labelsieve.core.messages import Prediction
 from labelsieve.inputs.files import naming, read_file
 from labelsieve.inputs.files.parquet import parquet_blocks
@@ -83,8 +84,10 @@ class InputFiles:
             and file.is_file()
             and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
         ]
+        if not paths and path.is_dir() and holds_images(path):
+            return cls([path], None)
         if not paths:
-            raise InputError(f"{source}: there are no {PARQUET} files there")
+            raise InputError(f"{source}: there are no {PARQUET} files or images there")
         return cls(paths, folder)
 
     @property

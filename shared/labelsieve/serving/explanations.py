@@ -17,7 +17,6 @@ import numpy as np
 from labelsieve.core.batch import ROWS_AT_A_TIME, Batch, Floats, Ints, Record
 from labelsieve.core.messages import Reason
 from labelsieve.core.values import as_text, fold, leaves
-from labelsieve.features.words import MAX_CHARACTERS
 from labelsieve.inputs.records import lookup
 from labelsieve.inputs.schema import Schema
 from labelsieve.learners.base import Model
@@ -79,7 +78,7 @@ class Occlusion:
         self._columns: dict[Part, list[int]] = defaultdict(list)
         for column, field in enumerate(self._fields):
             self._columns[field].append(column)
-        self._pieces = [_WORD.split(text[:MAX_CHARACTERS]) for text in events.texts or ()]
+        self._pieces = [_WORD.split(text) for text in events.texts or ()]
         """Each text cut into pieces, of which every second one is a word."""
         self._places: list[dict[Part, list[int]]] = [{} for _ in self._pieces]
         for pieces, places in zip(self._pieces, self._places, strict=True):
@@ -100,7 +99,7 @@ class Occlusion:
         found = np.empty((len(trials), len(self._model.classes)))
         has_fields = np.array([any(isinstance(part, str) for part in parts) for _, parts in trials], bool)
         longest = max(map(len, self._events.texts or [""]))
-        size = min(ROWS_AT_A_TIME, CHARACTERS_AT_A_TIME // min(longest + 1, MAX_CHARACTERS))
+        size = min(ROWS_AT_A_TIME, CHARACTERS_AT_A_TIME // (longest + 1))
         for chosen, draws in ((has_fields, self._draws), (~has_fields, 1)):
             for numbers in _in_lists(np.flatnonzero(chosen).tolist(), max(1, size // draws)):
                 chances = self._model.probabilities(self._altered([trials[n] for n in numbers], draws))
@@ -210,9 +209,7 @@ def field_importances(release: Release, events: Batch) -> dict[str, float]:
 
 def words_at(record: Record, path: str) -> set[Part]:
     value = lookup(record, path)
-    return {
-        Word(word.lower()) for word in _WORD.findall("" if value is None else str(value)[:MAX_CHARACTERS])
-    }
+    return {Word(word.lower()) for word in _WORD.findall("" if value is None else str(value))}
 
 
 def spelling(record: Record, name: str) -> str:

@@ -12,13 +12,15 @@ from labelsieve.features.hashing import TERMS
 from labelsieve.features.imputation import HotDeckImputer
 from labelsieve.features.sentence_models import PLAIN
 from labelsieve.features.space import FeatureSpace, Points
-from labelsieve.features.words import MAX_CHARACTERS
 from labelsieve.learners.base import Model
 from labelsieve.learners.classifiers.base import FittedClassifier
 from labelsieve.learners.classifiers.gaussian_process.predictor import KernelExpansion, KernelPredictor
 from labelsieve.learners.classifiers.naive_bayes.classifier import NaiveBayesPredictor
 from labelsieve.learners.classifiers.naive_bayes.vocabulary import Vocabulary
 from labelsieve.learners.model import CommitteeModel
+
+GRAM_CHARACTERS = 20_000
+"""From how much of a text format 1 took n-grams."""
 
 
 def committee_model(learner: str, settings: dict[str, Any], arrays: Arrays) -> Model:
@@ -29,13 +31,13 @@ def committee_model(learner: str, settings: dict[str, Any], arrays: Arrays) -> M
 
 def _kernels(settings: dict[str, Any], arrays: Arrays) -> FittedClassifier:
     old = settings["space"]
-    text = old["text"] and {**old["text"], "grams": MAX_CHARACTERS}
+    text = old["text"] and {**old["text"], "grams": GRAM_CHARACTERS}
     if text and text["encoder"] != TFIDF:
         text["encoder"] += PLAIN
     space = FeatureSpace.load({**old, "columns": {**old["columns"], "gaps": ()}, "text": text}, arrays)
     dense, rare = arrays["centres"], None
     if text:
-        length = np.float32(np.sqrt(space.text_weight))
+        length = np.float32(np.sqrt(space.weights["text"]))
         parts = arrays["text_values"] * length, arrays["text_terms"], arrays["text_rows"]
         rare = sparse.csr_matrix(parts, shape=(len(dense), TERMS))
         rare.check_format()

@@ -115,7 +115,11 @@ class Scorer:
 
     def _add_sample(self, events: Batch) -> None:
         self._seen += len(events)
-        size = self._sample_size if events.texts else min(self._sample_size, MAX_SAMPLE_WITHOUT_TEXT)
+        size = (
+            self._sample_size
+            if events.texts and not events.images
+            else min(self._sample_size, MAX_SAMPLE_WITHOUT_TEXT)
+        )
         share = max(MIN_SAMPLE_SHARE, size / self._seen)
         rows = np.flatnonzero(self._rng.random(len(events)) < share)[: min(size, self._sample_room)]
         if len(rows):

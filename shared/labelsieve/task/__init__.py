@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field, structs
 
 from labelsieve.core.classes import Classes, tidy
 from labelsieve.core.errors import InputError, TaskError
+from labelsieve.core.image_files import holds_images
 from labelsieve.core.messages import MAX_REASONS, MODEL, OUTCOME, Role, Share
 from labelsieve.task.settings import count_per_period, parse_table, seconds
 
@@ -60,6 +61,8 @@ class Input(Struct, frozen=True, kw_only=True):
     updates: bool = False
     """Whether records with one id are versions of one row. Debezium's envelope and `outcome` imply it."""
     text: str | Paths = ()
+    image: str | None = None
+    """The field that holds an image: base64 or a data URI, or in a file also a path under its folder."""
     numeric: str | Paths = ()
     categorical: str | Paths = ()
     time: str | Paths | dict[str, tuple[TimePart, ...]] = ()
@@ -84,6 +87,10 @@ class Input(Struct, frozen=True, kw_only=True):
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
             raise ValueError(f"encoding: {self.encoding!r} is unknown; write it like cp1252") from None
+
+    @property
+    def is_only_text(self) -> bool:
+        return bool(self.text and not (self.numeric or self.categorical or self.time or self.image))
 
 
 class Budget(Struct, frozen=True, kw_only=True):
@@ -318,14 +325,18 @@ class Task(Struct, frozen=True, kw_only=True):
             raise TaskError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
         def beside(name: str | None) -> str | None:
-            # A bare word is the name of a dataset.
-            return str(path.resolve().parent / name) if name and Path(name).suffix else name
+            # A bare word is the name of a dataset, unless it is a folder of images.
+            is_path = name and (Path(name).suffix or holds_images(path.parent / name))
+            return str(path.resolve().parent / name) if name and is_path else name
 
-        encoder = task.learner.get("encoder", "tfidf")
-        is_folder = isinstance(encoder, str) and encoder != "tfidf" and (path.parent / encoder).is_dir()
+        def is_folder(name: object) -> bool:
+            is_model = isinstance(name, str) and name not in ("", "tfidf", "pixels")
+            return is_model and (path.parent / str(name).partition("#")[0]).is_dir()
+
+        keys = (key for key in ("encoder", "image_encoder") if is_folder(task.learner.get(key)))
         return structs.replace(
             task,
-            learner=task.learner | ({"encoder": str(path.resolve().parent / encoder)} if is_folder else {}),
+            learner=task.learner | {key: str(path.resolve().parent / task.learner[key]) for key in keys},
             examples=beside(task.examples),
             held_out=beside(task.held_out),
             simulation=structs.replace(task.simulation, data=beside(task.simulation.data)),
@@ -347,9 +358,7 @@ class Task(Struct, frozen=True, kw_only=True):
     @property
     def learner_name(self) -> str:
         """The learner to use. The default is sieve, or nb-em if a text-only task sets options of nb-em's."""
-        only_text = self.input.text and not (self.input.numeric or self.input.categorical or self.input.time)
         about_words = self.learner.keys() - {"trust", "miss_costs"}
-        default = (
-            "nb-em" if only_text and about_words and not about_words & {"encoder", "classifiers"} else "sieve"
-        )
+        for_sieve = about_words & {"encoder", "image_encoder", "fine_tune", "classifiers"}
+        default = "nb-em" if self.input.is_only_text and about_words and not for_sieve else "sieve"
         return str(self.learner.get("name", default))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from labelsieve.ledger.task_classes import under_present_names
 from labelsieve.serving.release import Release
 from labelsieve.task import Task
 from labelsieve.training.background import Background
-from labelsieve.training.encodings import KeptEncodings
+
+if TYPE_CHECKING:
+    from labelsieve.training.encodings import KeptEncodings
 
 CASES_COMPARED = 5000
 """On how many of the latest events the language models are compared with people."""
@@ -29,7 +32,7 @@ class Fitter:
     A learner can neither drop a class nor forget an event, so the trainer makes a new fitter for those.
     """
 
-    def __init__(self, ledger: Ledger, sample: Batch, encodings: KeptEncodings | None) -> None:
+    def __init__(self, ledger: Ledger, sample: Batch, encodings: "KeptEncodings") -> None:
         """Start a learner that knows only the unlabelled `sample` and the names of the classes."""
         task = under_present_names(ledger.task, ledger.classes)
         self.learner, self.classes = learner_for(task), ledger.classes
@@ -46,6 +49,8 @@ class Fitter:
         self.latest: dict[str, tuple[tuple[Vote, ...], str | None]] = {}
         """By key, the votes and the trusted label of the latest events, if the task has language models."""
         self._ledger, self._encodings = ledger, encodings
+        if self.learner.tuner:
+            self.learner.tuner.tuned = encodings.tuned
         self._taught = 0
         """The ledger's length when the learner was last given cases."""
         self.observe(sample)
@@ -80,10 +85,22 @@ class Fitter:
         else:
             self.learner.fit()
         self.model = self.learner.model()
+        if self.learner.tuner:
+            self._encodings.tuned = self.learner.tuner.tuned
         if self.stored and self.stored.model is not self.model:
             self.stored = None
         if not self.learner.is_behind():
             self.entry = self._taught
+
+    def close(self) -> None:
+        """Stop any tuning, which would otherwise go on in its own process."""
+        if self.learner.tuner:
+            self.learner.tuner.stop()
+
+    def tuning(self) -> str | None:
+        """A sentence or two on how fine-tuning stands, if the task asks for it."""
+        tuner = self.learner.tuner
+        return tuner.describe(self.learner.insight().tuning) if tuner else None
 
     def labels_learned(self) -> int | None:
         """How many of the ledger's labels are in the model, by the learner's own count."""
@@ -106,15 +123,13 @@ class Fitter:
                 cases.append(replace(case, votes=(), trusted=None) if held_out else case)
             else:
                 self.unusable += 1
-        if self._encodings and events.texts:
-            self._encodings.add(events.texts)
+        self._encodings.add(events)
         return cases
 
 
 def _class_names_as_examples(task: Task, names: Sequence[str]) -> list[Case]:
     """Each class's name and description as its first example, if events are text and a model labels them."""
-    spec = task.input
-    if not task.labellers or not spec.text or spec.numeric or spec.categorical or spec.time:
+    if not task.labellers or not task.input.is_only_text:
         return []
     descriptions, cases = task.descriptions, []
     for name in names:

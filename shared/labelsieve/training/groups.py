@@ -9,6 +9,7 @@ from msgspec import Struct
 from labelsieve.core.batch import Floats
 from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Event
+from labelsieve.features import EncoderNames
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.ledger.store import Store
@@ -68,7 +69,7 @@ class UnfamiliarEvents:
         while events and (len(self._events) > RECENT or sum(self._sizes.values()) > MAX_BYTES):
             self._drop(next(iter(self._events)))
 
-    def regroup(self, ledger: Ledger, encoder: str) -> None:
+    def regroup(self, ledger: Ledger, encoders: EncoderNames) -> None:
         """Group the events anew if they changed. A group is settled once a typical member has an outcome."""
         fields = ledger.schema
         raised = [key for key in list(ledger.without_class)[-RECENT:] if key not in self._events]
@@ -84,7 +85,7 @@ class UnfamiliarEvents:
             return
         self._grouped = set(self._events)
         usable = {key: event for key, event in self._events.items() if len(fields.of_events([event]))}
-        self._groups = _groups(list(usable.values()), fields, encoder) if len(usable) >= MIN_MEMBERS else []
+        self._groups = _groups(list(usable.values()), fields, encoders) if len(usable) >= MIN_MEMBERS else []
         since = min(self._since.values(), default=self._store.now())
         self._store.put({STORED_AS: msgspec.json.encode(self._groups), SINCE: b"%f" % since})
 
@@ -95,14 +96,14 @@ class UnfamiliarEvents:
             self._since.pop(key, None)
 
 
-def _groups(events: list[Event], fields: Schema, encoder: str) -> list[Group]:
+def _groups(events: list[Event], fields: Schema, encoders: EncoderNames) -> list[Group]:
     # Slow to import.
     from sklearn.cluster import HDBSCAN
 
     from labelsieve.features.space import FeatureSpace
 
     batch = fields.of_events(events)
-    points = FeatureSpace.fit(batch, encoder).transform(batch)
+    points = FeatureSpace.fit(batch, encoders).transform(batch)
     distances: Floats = np.sqrt(points.distances(points).clip(0))
     distances = (distances + distances.T) / 2
     # Leaves, since two kinds in one group are worse than one kind in two.

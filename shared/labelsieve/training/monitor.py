@@ -125,6 +125,7 @@ class Monitor:
             better_model=self._regression.better_model(),
             classifiers=dict(insight.classifiers),
             encoder=encoder,
+            tuning=fitter.tuning(),
             student=insight.student,
             calls={name: model.status(now, seen) for name, model in self._asker.models.items()},
             comparison=compare(ledger.task, fitter.latest.items(), learner.verdicts()),

@@ -63,6 +63,8 @@ class Report(Struct, frozen=True):
     classifiers: dict[str, float] = {}
     """Each classifier's share of the committee's vote."""
     encoder: str | None = None
+    tuning: str | None = None
+    """How fine-tuning stands, in words."""
     """The sentence model, with its commit or its digest."""
     student: float = 0.0
     """The share of texts that the fast student model answers without the sentence model."""

@@ -15,7 +15,6 @@ from labelsieve.assurance.policy import Policy
 from labelsieve.core.entries import Amendment, Change, Example
 from labelsieve.core.errors import InputError, TaskError
 from labelsieve.core.messages import Answer, Label, Outcome, Question, Role
-from labelsieve.features import TFIDF
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.schema import Schema
 from labelsieve.learners import learner_for
@@ -29,7 +28,6 @@ from labelsieve.serving.release import Release
 from labelsieve.serving.shortlist import Shortlist
 from labelsieve.serving.storage import ReleaseWriter
 from labelsieve.training import kept_models
-from labelsieve.training.encodings import KeptEncodings, drop_encodings
 from labelsieve.training.fitter import Fitter
 from labelsieve.training.groups import UnfamiliarEvents
 from labelsieve.training.labels import VERDICTS_ENTRY, best_label, read_verdicts
@@ -62,14 +60,16 @@ class Trainer:
 
         A `continuous` trainer, as on Kafka, does slow fits in the background so that no answer waits.
         """
+        from labelsieve.training.encodings import KeptEncodings  # Slow to import.
+
         task, store = ledger.task, ledger.store
         self.release: Release | None = None
         """What `certify` made last, or None while there is no model."""
         self._ledger, self._continuous = ledger, continuous
         self._sample = KeptSample(learner_for(task).sample_size, store)
         self._unfamiliar = UnfamiliarEvents(store)
-        self._encoder = str(task.learner.get("encoder", TFIDF))
-        self._encodings = None if self._encoder == TFIDF else KeptEncodings(self._encoder, store)
+        self._encodings = KeptEncodings(task, store)
+        self._is_simulation = stream_length is not None
         self._asker = Asker(ledger, stream_length)
         self._certifier = Certifier(ledger, held_out)
         self._monitor = Monitor(ledger, self._asker, self._certifier, test or held_out)
@@ -147,9 +147,7 @@ class Trainer:
         self._certifier.forget_erased()
         # 2. Replace all that was made from them. A learner keeps rows and words of what it has seen.
         kept_models.drop_weights(self._ledger.store)
-        drop_encodings(self._ledger.store)
-        if self._encodings:
-            self._encodings.keep_only(self._ledger)
+        self._encodings.forget_erased(self._ledger)
         self._pinned = None
         self._relearn()
         self.fit()
@@ -222,9 +220,13 @@ class Trainer:
         ledger = self._ledger
         measuring, grouping, reporting, sampling = self._pacers
         measuring.run(lambda: self._monitor.measure(self.release, self._pinned), now=not paced)
-        grouping.run(lambda: self._unfamiliar.regroup(ledger, self._encoder), now=not paced)
+        grouping.run(lambda: self._unfamiliar.regroup(ledger, self._encodings.names), now=not paced)
         sampling.run(self._sample.save, now=not paced)
         return reporting.run(self._save_report, now=not paced)
+
+    def close(self) -> None:
+        """Stop the work that goes on in other processes."""
+        self._fitter.close()
 
     # What hosts read.
 
@@ -319,6 +321,7 @@ class Trainer:
 
     def _relearn(self) -> None:
         """Teach a new learner the whole ledger."""
+        self._fitter.close()
         self._fitter = self._new_fitter()
         if self._continuous:
             self._fitter.refit_in_background()
@@ -326,7 +329,10 @@ class Trainer:
             self._learn(update.histories)
 
     def _new_fitter(self) -> Fitter:
-        return Fitter(self._ledger, self._ledger.schema.of_events(self._sample.events()), self._encodings)
+        fitter = Fitter(self._ledger, self._ledger.schema.of_events(self._sample.events()), self._encodings)
+        if fitter.learner.tuner:
+            fitter.learner.tuner.in_background = not self._is_simulation
+        return fitter
 
     def _release_of(self, fitter: Fitter) -> Release | None:
         """The fitter's model as a release that has no version or certificate yet."""
@@ -362,6 +368,8 @@ class Trainer:
             return None
         log.info("fitting model %d again, on what is left of the first %d ledger entries", version, entry)
         histories, fitter = histories_until(ledger.store, entry), self._new_fitter()
+        # No answer may wait for tuning, and the present tuned encoder has seen later labels.
+        fitter.learner.tuner = None
         fitter.learn(histories)
         fitter.fit(thoroughly=True)
         if (release := self._release_of(fitter)) is None:
@@ -377,8 +385,7 @@ class Trainer:
 
     def _save_report(self) -> None:
         ledger, encodings = self._ledger, self._encodings
-        self._monitor.save(self.release, self._pinned, self._fitter, encodings.name if encodings else None)
+        self._monitor.save(self.release, self._pinned, self._fitter, ", ".join(encodings.model_names) or None)
         if ledger.changes.pinned is None and kept_models.is_due(ledger):
             kept_models.keep_stored_model(ledger)
-        if encodings:
-            encodings.save(ledger.store)
+        encodings.save(ledger.store)

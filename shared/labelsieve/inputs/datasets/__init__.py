@@ -1,14 +1,15 @@
 """Public datasets by name. docs/reference/datasets.md gives their credits and licences."""
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from labelsieve.core.cache import cache_folder
 from labelsieve.core.errors import InputError
+from labelsieve.core.image_files import holds_images
 from labelsieve.inputs.datasets.downloads import SOURCES, fetch
 from labelsieve.inputs.files import load_file
 from labelsieve.inputs.labelled import Labelled
@@ -64,19 +65,12 @@ def _folder(name: str) -> Path | None:
             f"there is no dataset called {name!r}. "
             f"Name a file, one of {', '.join(DATASETS)}, or a set in the folder LABELSIEVE_DATA"
         )
-    cached = _cache() / name
+    cached = cache_folder() / name
     if not cached.exists():
         fetch(name, cached)
     if _file(cached, name, "train"):
         return cached
     raise InputError(f"{cached} has lost its files. Delete it to download {name} again")
-
-
-def _cache() -> Path:
-    if chosen := os.environ.get("LABELSIEVE_CACHE"):
-        return Path(chosen)
-    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual) / "labelsieve"
 
 
 def _file(folder: Path, name: str, split: Split) -> Path | None:
@@ -104,8 +98,8 @@ def _digits(split: Split) -> Labelled:
 
 
 def is_dataset(source: str) -> bool:
-    """Whether a source is the bare name of a dataset, and not a file."""
-    return source == Path(source).stem and not Path(source).is_file()
+    """Whether a source is the bare name of a dataset, and not a file or a folder of images."""
+    return source == Path(source).stem and not Path(source).is_file() and not holds_images(Path(source))
 
 
 def load_rows(source: str, fields: Schema) -> Labelled:

@@ -15,6 +15,7 @@ from labelsieve.core.messages import Vote
 from labelsieve.core.values import fold
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files.delimited import read_delimited
+from labelsieve.inputs.files.images import read_folder, with_images
 from labelsieve.inputs.files.json_lines import read_json
 from labelsieve.inputs.files.label_reader import LabelReader
 from labelsieve.inputs.files.parquet import read_frame, read_parquet
@@ -41,11 +42,11 @@ _WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
 def read_file(path: Source, fields: Fields) -> Iterator[Labelled]:
-    """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, in order, a few thousand at a time."""
+    """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, or of a folder of images, in parts."""
     schema = fields if isinstance(fields, Schema) else Schema(fields.spec)
     ids = RowIds(path.rows_before if isinstance(path, Frame) else 0)
     records, table = RecordReader(schema, ids), None
-    for number, (chunk, labels, answers, locate) in enumerate(read_raw(path, schema)):
+    for number, (chunk, labels, answers, locate) in enumerate(read_raw(path, schema, read_images=True)):
         with naming(path), located(locate):
             if isinstance(chunk.rows, list):
                 events = records.read(chunk.rows)
@@ -60,12 +61,15 @@ def read_file(path: Source, fields: Fields) -> Iterator[Labelled]:
 
 
 def read_raw(
-    path: Source, fields: Fields
+    path: Source, fields: Fields, *, read_images: bool = False
 ) -> Iterator[tuple[Chunk, list[str | None], list[tuple[Vote, ...]], Locator]]:
     """A file's rows as they are written, with the labels and the recorded answers taken out of them."""
     reader, is_empty = LabelReader(fields.spec), True
     with naming(path):
-        for chunk, locate in _chunks(path, fields):
+        chunks = _chunks(path, fields)
+        if read_images and fields.image:
+            chunks = with_images(chunks, fields.image, folder_of(path))
+        for chunk, locate in chunks:
             with located(locate):
                 labels, answers = reader.take_from(chunk)
             yield chunk, labels, answers, locate
@@ -104,6 +108,8 @@ def _chunks(path: Source, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
     """The raw chunks of a file, from the reader that its name's ending selects."""
     if isinstance(path, Frame):
         return read_frame(path, fields)
+    if path.is_dir():
+        return read_folder(path, fields)
     name = Path(path.name.lower())
     codec = _CODECS.get(name.suffix)
     kind = (name.with_suffix("") if codec else name).suffix
@@ -134,6 +140,11 @@ def _warn_of_texts(path: Source, events: Batch) -> None:
                 path,
                 name,
             )
+
+
+def folder_of(path: Source) -> Path | None:
+    """The folder under which a source's rows may name images. A frame has none."""
+    return None if isinstance(path, Frame) else path if path.is_dir() else path.parent
 
 
 def as_source(data: str | Path | Records) -> Source:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from labelsieve.core.batch import Batch, Floats, LazyRecords, Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.values import as_text, plain_value
-from labelsieve.inputs.extraction import time_features
+from labelsieve.inputs.extraction import image_column, time_features
 from labelsieve.inputs.files.number_reader import NumberReader, count_numbers
 from labelsieve.inputs.files.rows import RowError, RowIds
+from labelsieve.inputs.images import thumbnail
 from labelsieve.inputs.records import MAX_FEATURES, MAX_RECORD_BYTES, TOO_LONG, feature_names
 from labelsieve.inputs.schema import Schema
 
@@ -71,6 +72,7 @@ class TableReader:
             np.hstack([numbers, self._times(values, size)]) if schema.time else numbers,
             {self._feature_names.get(name, name): column for name, column in categories.items()},
             ["\n".join(map(str, parts)) for parts in zip(*texts, strict=True)] if texts else None,
+            _images(schema.image, values[schema.image]) if schema.image in values else None,
         )
         _check_not_empty(batch)
         return batch
@@ -126,6 +128,16 @@ class TableReader:
         return np.array(rows, dtype=float)
 
 
+def _images(path: str, cells: list[Any]) -> list[bytes] | None:
+    images: list[bytes | None] = []
+    try:
+        for cell in cells:
+            images.append(thumbnail(path, cell))
+    except InputError as error:
+        raise RowError(len(images), str(error)) from None
+    return image_column(images)
+
+
 def _record(numeric: list[str], numbers: Floats, values: dict[str, list[Any]], row: int) -> Record:
     """One row of a chunk as a record. A column that is among `values` is not taken from `numbers`."""
     record = {name: column[row] for name, column in values.items()}
@@ -163,5 +175,5 @@ def _check_sizes(columns: list[pa.Array]) -> None:
 def _check_not_empty(batch: Batch) -> None:
     if batch.texts is None and (not batch.names or np.isnan(batch.numbers[:, 0]).any()):
         for row in np.flatnonzero(np.isnan(batch.numbers).all(axis=1)).tolist():
-            if not any(values[row] for values in batch.categories.values()):
+            if not any(values[row] for values in (*batch.categories.values(), batch.images) if values):
                 raise RowError(row, "it has no features. Fill them in, or remove the row")

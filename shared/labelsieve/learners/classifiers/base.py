@@ -1,13 +1,14 @@
 """The interface between the committee and a classifier. docs/guides/learners.md shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints, join
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.space import FeatureSpace, Points
 from labelsieve.learners.options import Options
 from labelsieve.learners.timeline import Timeline
@@ -101,6 +102,10 @@ class FittedClassifier(ABC):
     @abstractmethod
     def logits(self, events: Batch) -> Floats:
         """For each event and class, roughly the log-probability. The committee fits the scale."""
+
+    def encoders(self) -> Sequence[VectorEncoder]:
+        """The encoders that may run a pretrained model for it."""
+        return ()
 
     @abstractmethod
     def dump(self) -> tuple[dict[str, Any], Arrays]:

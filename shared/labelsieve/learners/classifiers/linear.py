@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
-from labelsieve.features import TFIDF
-from labelsieve.features.columns import FEW_VALUES, Columns
+from labelsieve.features import EncoderNames
+from labelsieve.features.categories import FEW_VALUES
+from labelsieve.features.columns import Columns
 from labelsieve.features.texts import TextEncoder
 from labelsieve.learners.classifiers.base import FOLDS, Classifier, FittedClassifier, TrainingSet
 
@@ -44,7 +45,7 @@ class LinearPredictor(FittedClassifier):
         rows, columns = np.array(cells, dtype=np.int32).reshape(-1, 2).T
         ones = np.full(len(rows), 1 / np.sqrt(max(len(self.fields), 4)), dtype=np.float32)
         blocks = [
-            sparse.csr_matrix(self.columns.numbers(events)),
+            sparse.csr_matrix(self.columns.numbers.encode(events)),
             sparse.csr_matrix(
                 (ones, (rows, columns)), shape=(len(events), VALUE_COLUMNS if self.fields else 0)
             ),
@@ -89,7 +90,7 @@ class Linear(Classifier):
 def features(data: TrainingSet, least_uses: int = 1) -> tuple[LinearPredictor, sparse.csr_matrix]:
     """Fit the encoding. Returns a predictor with no coefficients yet, and the encoded training rows."""
     typical = data.typical()
-    encoder = None if typical.texts is None else TextEncoder.fit(TFIDF, typical.texts)
+    encoder = None if typical.texts is None else TextEncoder.fit(typical, EncoderNames())
     fields = tuple(sorted(data.events.categories))
     blank = LinearPredictor(Columns.fit(typical), encoder, fields, np.empty(0, np.intp), np.empty(0))
     matrix = blank.matrix(data.events)

@@ -34,9 +34,9 @@ class TreeFeatures:
     def fit(cls, data: TrainingSet) -> Self:
         """Rank a category's values by the first principal component of their classes (Coppersmith, 1999)."""
         columns = Columns.fit(data.typical())
-        ranks = np.zeros(len(columns.values) + 1, dtype=np.float32)
+        ranks = np.zeros(len(columns.categories.values) + 1, dtype=np.float32)
         overall = np.bincount(data.labels, minlength=data.classes) / len(data)
-        for codes in columns.codes(data.events).T:
+        for codes in columns.categories.codes(data.events).T:
             values, places = np.unique(codes, return_inverse=True)
             counts = np.zeros((len(values), data.classes))
             np.add.at(counts, (places, data.labels), 1)
@@ -50,8 +50,8 @@ class TreeFeatures:
     def encode(self, events: Batch) -> Floats:
         # The last column keeps a table with no fields from being empty.
         parts = (
-            self.columns.numbers(events),
-            self.ranks[self.columns.codes(events)],
+            self.columns.numbers.encode(events),
+            self.ranks[self.columns.categories.codes(events)],
             np.zeros((len(events), 1)),
         )
         return np.hstack(parts, dtype=np.float32)

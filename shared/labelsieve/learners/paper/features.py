@@ -8,6 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
 from labelsieve.core.batch import Batch
+from labelsieve.core.errors import TaskError
 
 Matrix = Any
 """A dense array, or a sparse one where there is text."""
@@ -19,6 +20,8 @@ class Vectoriser:
     """Numbers scaled by their range, categories one-hot, and text as a tf-idf bag of words."""
 
     def __init__(self, events: Batch) -> None:
+        if events.images is not None:
+            raise TaskError("learner.name: 'paper' reads no images; use the learner 'sieve'")
         seen = np.count_nonzero(~np.isnan(events.numbers), axis=0)
         self._names = tuple(sorted(name for name, known in zip(events.names, seen, strict=True) if known))
         numbers = events.columns(self._names)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelsieve.core.batch import Batch, Bools, Floats, Ints, join
+from labelsieve.features import EncoderNames
 from labelsieve.features.space import FeatureSpace, kernel
 from labelsieve.learners.base import Allowance
 from labelsieve.learners.classifiers.base import Geometry
@@ -52,9 +53,9 @@ class Selection:
 class QueryStrategy:
     """Uncertainty sampling, with the questions spread out so that each teaches something different."""
 
-    def __init__(self, encoder: str, rng: np.random.Generator) -> None:
+    def __init__(self, encoders: EncoderNames, rng: np.random.Generator) -> None:
         self.candidates = CandidateScores()
-        self._encoder, self._rng = encoder, rng
+        self._encoders, self._rng = encoders, rng
 
     def first_picks(self, events: Batch, opened: Batch, labels: int) -> list[int]:
         """With no labels yet, spread the questions over a random few of the candidates."""
@@ -66,7 +67,7 @@ class QueryStrategy:
             return []
         compared = join([events.take(rows), opened])
         picks = _spread(
-            Geometry(FeatureSpace.fit(compared, self._encoder)), compared, np.ones(len(rows)), labels
+            Geometry(FeatureSpace.fit(compared, self._encoders)), compared, np.ones(len(rows)), labels
         )
         return [int(rows[place]) for place, _ in picks]
 
@@ -127,6 +128,6 @@ def _spread(
 
 def _empty(events: Batch) -> Bools:
     """Mark the events whose only field is an empty text."""
-    if events.texts is None or events.names or events.categories or "" not in events.texts:
+    if events.texts is None or events.names or events.categories or events.images or "" not in events.texts:
         return np.zeros(len(events), dtype=bool)
     return np.array([not text for text in events.texts])

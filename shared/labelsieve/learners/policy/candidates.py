@@ -12,7 +12,7 @@ from labelsieve.learners.base import Model
 BEST_RESCORED, STALEST_RESCORED = 16, 48
 """For each label to spend, how many of the best and of the oldest scores are computed again."""
 TEXT_COST = 3
-"""Texts take longer to score, so this many times fewer are scored again."""
+"""Texts and images take longer to score, so this many times fewer are scored again."""
 RECENT, RECENT_PER_LABEL = 50, 10
 """How many of the latest candidates count in an autocorrelated stream: at least, and for each label."""
 AUTOCORRELATED_BELOW = 0.6
@@ -71,7 +71,7 @@ class CandidateScores:
     def rescore(self, events: Batch, rows: Ints, model: Model, labels: int, also: Ints) -> ScoredCandidates:
         """Score the new rows, the best ones, those scored longest ago, and the rows in `also`."""
         self._plans += 1
-        effort = labels / (TEXT_COST if events.texts else 1)
+        effort = labels / (TEXT_COST if events.texts or events.images else 1)
         scored, worth = self._notes[rows, _SCORED], self._notes[rows, _WORTH]
         stalest = np.argsort(scored, kind="stable")[: np.isinf(scored).sum() + int(STALEST_RESCORED * effort)]
         best = np.argsort(-worth, kind="stable")[: int(BEST_RESCORED * effort)]

@@ -56,10 +56,12 @@ class GaussianProcess(Classifier):
         self._searched = 0
 
     def suits(self, data: TrainingSet) -> bool:
-        return self.options.encoder != TFIDF or sum(map(len, data.events.texts or ())) <= MAX_CHARACTERS
+        if self.options.encoder != TFIDF or data.events.images is not None:
+            return True  # No other classifier reads embeddings.
+        return sum(map(len, data.events.texts or ())) <= MAX_CHARACTERS
 
     def fit(self, data: TrainingSet) -> None:
-        metric = Metric.of(FeatureSpace.fit(data.typical(), self.options.encoder), self._metric)
+        metric = Metric.of(FeatureSpace.fit(data.typical(), self.options.encoders), self._metric)
         self._metric = metric = self._search(metric, data)
         self._ridge, space = metric.ridge, metric.space()
         points = space.transform(data.events)

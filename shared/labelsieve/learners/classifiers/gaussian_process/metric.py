@@ -1,24 +1,26 @@
-"""The learned metric: how much each column and the text count, and how the columns mix."""
+"""The learned metric: how much each column, the text and the image count, and how the columns mix."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from labelsieve.core.batch import Floats
 from labelsieve.features.columns import Column
-from labelsieve.features.space import FeatureSpace, project
+from labelsieve.features.space import VECTOR_ENCODERS, FeatureSpace, project
 from labelsieve.learners.classifiers.gaussian_process.column_statistics import TRAITS
 
 MAX_MIXED_COLUMNS = 160
 PRIOR_RIDGE = 0.14
 SCALE_SPREAD = 0.3
 COLUMN_SCALE_SPREAD = 0.25
-"""The prior standard deviations of the log scales: of the numbers and the text, and of each column."""
+"""The prior standard deviations of the log scales: of each kind of field, and of each column."""
 TRAIT_WEIGHT_SPREAD = 0.5
 """The prior standard deviation of the log scale that one unit of a trait adds to a column."""
 MIXING_SPREAD = 0.25
 """The prior length of each row of the matrix that mixes the columns."""
 MAX_DEVIATIONS = 15.0
+_KINDS = tuple(encoder.kind for encoder in VECTOR_ENCODERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +37,8 @@ class Metric:
     traits: Floats
     trait_weights: Floats = field(default_factory=lambda: np.zeros(TRAITS))
     """How much a column is scaled up for each of its traits (see column_statistics.py)."""
-    scales: Floats = field(default_factory=lambda: np.zeros(2))
-    """The log scales of all the numbers together, and of the text."""
+    scales: Floats = field(default_factory=lambda: np.zeros(1 + len(VECTOR_ENCODERS)))
+    """The log scales of all the columns together, and of each kind of vector."""
     ridge: float = PRIOR_RIDGE
 
     @classmethod
@@ -57,8 +59,10 @@ class Metric:
         )
 
     @property
-    def text_weight(self) -> float:
-        return self.plain.text_weight * float(np.exp(2 * SCALE_SPREAD * self.scales[1]))
+    def weights(self) -> dict[str, float]:
+        """The squared length of each kind of vector that the events have."""
+        factors = dict(zip(_KINDS, np.exp(2 * SCALE_SPREAD * self.scales[1:]).tolist(), strict=True))
+        return {kind: weight * factors[kind] for kind, weight in self.plain.weights.items()}
 
     @property
     def projection(self) -> Floats:
@@ -67,9 +71,7 @@ class Metric:
         return self._factors[:, None] * (np.eye(len(self.mixing)) + self._mixing_unit * self.mixing)
 
     def space(self) -> FeatureSpace:
-        return replace(
-            self.plain, projection=self.projection.astype(np.float32), text_weight=self.text_weight
-        )
+        return replace(self.plain, projection=self.projection.astype(np.float32), weights=self.weights)
 
     def as_vector(self) -> Floats:
         return np.concatenate([self.scales, self.trait_weights, self.column_scales, self.mixing.ravel()])
@@ -85,10 +87,11 @@ class Metric:
             self, scales=scales, trait_weights=trait_weights, column_scales=column_scales, mixing=mixing
         )
 
-    def gradient(self, numbers: Floats, by_placed: Floats, by_text_weight: float) -> Floats:
-        """Apply the chain rule, from the gradients by the projected numbers and by the text's weight."""
+    def gradient(self, numbers: Floats, by_placed: Floats, by_weights: Mapping[str, float]) -> Floats:
+        """Apply the chain rule, from the gradients by the projected numbers and by the vectors' weights."""
         by_factors = np.sum(numbers * project(by_placed, self.projection.T), axis=0)
-        by_scales = np.array([by_factors.sum(), 2 * self.text_weight * by_text_weight])
+        by_vectors = {kind: 2 * weight * by_weights[kind] for kind, weight in self.weights.items()}
+        by_scales = np.array([by_factors.sum(), *(by_vectors.get(kind, 0.0) for kind in _KINDS)])
         by_logs = _centred(by_factors)
         parts = [
             SCALE_SPREAD * by_scales,

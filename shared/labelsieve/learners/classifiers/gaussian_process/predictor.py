@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.space import FeatureSpace, Points, kernel
 from labelsieve.learners.classifiers.base import FittedClassifier, nested, under
 
@@ -79,6 +80,9 @@ class KernelPredictor(FittedClassifier):
             rows = np.flatnonzero(nearest == cell_number)
             logits[rows] = self.cells[cell_number].logits(self._centres(cell_number), points.take(rows))
         return logits
+
+    def encoders(self) -> list[VectorEncoder]:
+        return list(self.space.encoders.values())
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         settings, space = self.space.dump()

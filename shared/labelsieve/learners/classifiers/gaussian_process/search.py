@@ -1,6 +1,6 @@
 """Learning the metric by leave-one-out likelihood, and then the ridge by marginal likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,15 +25,16 @@ class SearchBlock:
     """A sample of rows, each of which is predicted from the others in the sample."""
 
     numbers: Floats
-    text_distances: Floats | None
+    vector_distances: Mapping[str, Floats]
+    """The squared distances between the texts and between the images, by the kind of field."""
     targets: Floats
     fading: Floats
 
     def distances(self, metric: Metric) -> tuple[Floats, Floats]:
         points = Points.of(project(self.numbers, metric.projection))
         distances = points.distances(points)
-        if self.text_distances is not None:
-            distances += metric.text_weight * self.text_distances
+        for kind, weight in metric.weights.items():
+            distances += weight * self.vector_distances[kind]
         return points.dense, distances
 
 
@@ -44,11 +45,14 @@ class MetricSearch:
         self._blocks = []
         targets = centred(data.labels[np.concatenate(blocks)])
         for rows, own in zip(blocks, np.split(targets, np.cumsum(list(map(len, blocks)))[:-1]), strict=True):
-            events, encoder = data.events.pick(rows), metric.plain.encoder
-            texts = Points.of(*encoder.encode(events.texts or [])) if encoder else None
+            events, encoders = data.events.pick(rows), metric.plain.encoders
+            vectors = {
+                kind: Points.of(*encoder.encode_in_parts(events)) for kind, encoder in encoders.items()
+            }
+            distances = {kind: points.distances(points) for kind, points in vectors.items()}
             numbers = metric.plain.columns.encode(events).astype(float)
             fading = data.timeline.fading(data.positions[rows], data.positions[rows])
-            self._blocks.append(SearchBlock(numbers, texts.distances(texts) if texts else None, own, fading))
+            self._blocks.append(SearchBlock(numbers, distances, own, fading))
         self._start = replace(metric, traits=traits(np.vstack([b.numbers for b in self._blocks]), targets))
 
     def best(self, steps: int) -> Metric:
@@ -78,11 +82,11 @@ class MetricSearch:
             by_distance *= decay
             by_distance /= -2
             by_placed = 4 * (by_distance.sum(axis=1)[:, None] * placed - by_distance @ placed)
-            by_text = (
-                0.0 if block.text_distances is None else float(np.vdot(by_distance, block.text_distances))
-            )
+            by_weights = {
+                kind: float(np.vdot(by_distance, own)) for kind, own in block.vector_distances.items()
+            }
             total += loss
-            gradient += metric.gradient(block.numbers, by_placed, by_text)
+            gradient += metric.gradient(block.numbers, by_placed, by_weights)
         return total, gradient
 
 

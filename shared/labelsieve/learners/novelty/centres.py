@@ -1,7 +1,7 @@
-"""Novelty in text: a text that is far from every class's centroid, and of which the model is unsure."""
+"""Novelty in a text or an image: it is far from every class's centroid, and the model is unsure of it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from labelsieve.core.batch import Arrays, Batch, Floats, Ints
-from labelsieve.features import TFIDF
+from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.products import dense_product
-from labelsieve.features.texts import TextEncoder
 from labelsieve.learners.classifiers.base import TrainingSet
 
 FLAGGED = 0.03
@@ -28,44 +27,53 @@ Predict = Callable[[Batch], Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class TextCentres:
-    """The centroid of each class's texts, and the `limit` of novelty above which a text is unfamiliar."""
+class ClassCentres:
+    """Each class's centroid, and the `limit` of novelty above which a text or an image is unfamiliar."""
 
-    encoder: TextEncoder
+    encoder: VectorEncoder
     centres: sparse.csr_matrix
     """A column of length 1 for each class."""
     entropy_weight: float = 0.0
     limit: float = math.inf
 
     @classmethod
-    def fit(cls, data: TrainingSet, expected: Floats, predict: Predict, name: str) -> Self:
-        texts = data.events.texts or []
-        encoder = TextEncoder.fit(name, data.typical().texts or [])
-        vectors, folds = _vectors(encoder, texts), data.folds(FOLDS)
+    def fit(
+        cls,
+        data: TrainingSet,
+        expected: Floats,
+        predict: Predict,
+        encoder: VectorEncoder,
+        unseen: Bools,
+        flagged: float,
+    ) -> Self:
+        """`unseen` marks the rows that the encoder was not tuned on. The limit flags `flagged` of those."""
+        items, vectors, folds = (
+            encoder.items(data.events) or (),
+            encoder.encode(data.events),
+            data.folds(FOLDS),
+        )
         sums = [
             _sums(vectors[folds == f], data.labels[folds == f], data.confidence[folds == f], data.classes)
             for f in range(FOLDS)
         ]
-        total, nearness = sum(sums[1:], sums[0]), np.empty(len(texts))
+        total, nearness = sum(sums[1:], sums[0]), np.empty(len(data))
         for fold, own in enumerate(sums):
             nearness[folds == fold] = _nearness(vectors[folds == fold], _centres(total - own))
-        entropy = entr(expected).sum(axis=1)
+        entropy, nearness = entr(expected[unseen]).sum(axis=1), nearness[unseen]
         weight = float(ENTROPY * nearness.std() / max(entropy.std(), np.finfo(np.float32).eps))
         found = cls(encoder, _centres(total), weight)
-        limit = _limit(weight * entropy - nearness)
+        limit = _limit(weight * entropy - nearness, flagged)
         # Labelled texts are the hardest ones, so the unlabelled sample may allow a lower limit.
-        known = set(texts)
-        rows = [row for row, text in enumerate(data.unlabelled.texts or ()) if text not in known][
-            -MAX_SAMPLE:
-        ]
+        known, others = {*items, b""}, encoder.items(data.unlabelled) or ()
+        rows = [row for row, item in enumerate(others) if item not in known][-MAX_SAMPLE:]
         if len(rows) >= MIN_SAMPLE:
             sample = data.unlabelled.pick(rows)
-            limit = min(limit, _limit(found.novelty(sample.texts or [], predict(sample))))
+            limit = min(limit, _limit(found.novelty(sample, predict(sample)), flagged))
         return replace(found, limit=limit)
 
-    def novelty(self, texts: Sequence[str], probabilities: Floats) -> Floats:
-        """Score each text: its prediction's weighted entropy, less its cosine to the nearest centroid."""
-        nearness = _nearness(_vectors(self.encoder, texts), self.centres)
+    def novelty(self, events: Batch, probabilities: Floats) -> Floats:
+        """Score each event: its prediction's weighted entropy, less its cosine to the nearest centroid."""
+        nearness = _nearness(self.encoder.encode(events), self.centres)
         return np.asarray(self.entropy_weight * entr(probabilities).sum(axis=1) - nearness)
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
@@ -84,18 +92,12 @@ class TextCentres:
         }
 
     @classmethod
-    def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+    def load(cls, kind: type[VectorEncoder], settings: dict[str, Any], arrays: Arrays) -> Self:
         centres = sparse.csr_matrix(
             (arrays["values"], arrays["classes"], arrays["starts"]), tuple(settings["shape"])
         )
         centres.check_format()
-        return cls(
-            TextEncoder.load(settings["encoder"], arrays), centres, settings["weight"], settings["limit"]
-        )
-
-
-def _vectors(encoder: TextEncoder, texts: Sequence[str]) -> Any:
-    return encoder.tfidf(texts) if encoder.name == TFIDF else encoder.encode(texts)[0]
+        return cls(kind.load(settings["encoder"], arrays), centres, settings["weight"], settings["limit"])
 
 
 def _sums(vectors: Any, labels: Ints, weights: Floats, classes: int) -> sparse.csr_matrix:
@@ -123,7 +125,7 @@ def _nearness(vectors: Any, centres: sparse.csr_matrix) -> Floats:
     return np.asarray(cosines.max(axis=1))
 
 
-def _limit(novelty: Floats) -> float:
-    """The quantile that flags `FLAGGED` of these scores, raised by a standard error to be cautious."""
-    above = FLAGGED * len(novelty)
+def _limit(novelty: Floats, flagged: float) -> float:
+    """The quantile that flags this share of the scores, raised by a standard error to be cautious."""
+    above = flagged * len(novelty)
     return float(np.sort(novelty)[-max(1, int(above - math.sqrt(above)))])

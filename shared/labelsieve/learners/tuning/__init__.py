@@ -1,0 +1,1 @@
+"""Fine-tuning the sentence encoder on the labels of a task."""
