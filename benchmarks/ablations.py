@@ -1,5 +1,6 @@
 """What each mechanism of `sieve` earns, on folds of the training data: python -m benchmarks.ablations"""
 
+import time
 from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
@@ -8,12 +9,45 @@ import click
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.accuracy import WORKS, score, with_error
-from benchmarks.robustness import accuracy, drawn
+from benchmarks.accuracy import WORKS, load, score, with_error
+from benchmarks.robustness import accuracy, drawn, taught, without
 
 KERNEL = "classifiers.gaussian_process"
 NEVER = 1e9
 PER_STEP = 4
+
+
+def never(*_: object) -> bool:
+    return False
+
+
+def no_rows(*_: object) -> np.ndarray:
+    return np.empty(0, dtype=np.intp)
+
+
+def uncalibrated(answers, judgement):
+    return (answers.votes + judgement.posterior / 2).argmax(axis=1), judgement.posterior
+
+
+def blank_field(seed: int) -> float:
+    """The accuracy less the excess of confidence, where the most telling field has become blank."""
+    name, field = (("covertype", "elevation"), ("online-shoppers", "pagevalues"))[seed % 2]
+    rows, rest, test = drawn(name, 400, seed, True)
+    right, confidence = accuracy(rows, rest, replace(test, events=without(test.events, field)))
+    return right - max(0, confidence - right)
+
+
+def suspicion(seed: int) -> float:
+    """The Brier score of the suspicions, negated and in points, on real answers of which 50 were checked."""
+    data = load(("banking77-llm", "isear-llm")[seed % 2], True).train
+    answered = [row for row in np.random.default_rng(seed).permutation(len(data)) if data.answers[row]]
+    rows = data.take(answered[:600])
+    said = [votes[0].label for votes in rows.answers]
+    verdicts = taught(replace(rows, labels=said), data, trusted=rows.labels[:50]).verdicts()
+    errors = [found.suspicion - (said[int(key)] != rows.labels[int(key)]) for key, found in verdicts.items()]
+    return -100 * np.mean(np.square(errors))
+
+
 # The constant, the value that turns its mechanism off, and the works where that should matter.
 ABLATIONS = (
     ("noise.NEW_CLASS_PRIOR", 0, [("letter", 100, 0.1), "optdigits-no-examples"]),
@@ -30,17 +64,31 @@ ABLATIONS = (
     ("policy.asking.RESERVE", 0, ["sudden-change"]),
     ("policy.reviews.SPOT_SHARE", 0, ["optdigits", "confusing"]),
     ("policy.candidates.AUTOCORRELATED_BELOW", 0, ["noaa-weather"]),
+    ("policy.reviews.MAX_OPINIONS", 0, ["three-labellers", "music-genre-crowd"]),
+    ("classifiers.boosting.Boosting.suits", never, [("adult", 2000, 0.1), ("online-shoppers", 2000, 0.1)]),
+    ("classifiers.forest.Forest.suits", never, [("covertype", 2000, 0.1)]),
+    ("classifiers.linear.Linear.suits", never, [("banking77", 1000, 0.1)]),
+    (f"{KERNEL}.cells.ONE_CELL", int(NEVER), [("letter", 5000, 0.1)]),
+    ("classifiers.naive_bayes.search._EVIDENCE", NEVER, [("20newsgroups", 600, 0.1), ("imdb-llm", 600, 0.1)]),
+    ("fit.HotDeckImputer.rows_with_blanks", no_rows, [blank_field]),
+    ("reliability.calibrated", uncalibrated, [suspicion]),
 )
 
 
-def scores(work: str | tuple[str, int, float], seeds: int) -> np.ndarray:
+def one_score(work, seed: int) -> float:
     """Through the loop, or else on so many random rows with such a share wrong, which varies far less."""
+    if callable(work):
+        return work(seed)
     if isinstance(work, tuple):
         name, labels, noise = work
-        return np.array([accuracy(*drawn(name, labels, seed, True, noise))[0] for seed in range(seeds)])
-    return np.array(
-        [score(replace(WORKS[work], per_step=PER_STEP), seed, {}, True)[0] for seed in range(seeds)]
-    )
+        return accuracy(*drawn(name, labels, seed, True, noise))[0]
+    return score(replace(WORKS[work], per_step=PER_STEP), seed, {}, True)[0]
+
+
+def scores(work, seeds: int) -> tuple[np.ndarray, float]:
+    """Each seed's score, and the CPU seconds that one took."""
+    start = time.process_time()
+    return np.array([one_score(work, seed) for seed in range(seeds)]), (time.process_time() - start) / seeds
 
 
 @click.command()
@@ -52,10 +100,14 @@ def main(only: tuple[str, ...], seeds: int) -> None:
     with threadpool_limits(1):
         for constant, off, works in ABLATIONS:
             for work in works if not only or any(part in constant for part in only) else ():
+                usual, seconds = defaults(work, seeds)
                 with patch(f"labelsieve.learners.{constant}", off):
-                    ablated = scores(work, seeds)
-                gain = with_error(defaults(work, seeds) - ablated, "+")
-                print(f"{constant}, {work}: {defaults(work, seeds).mean():.2f}, a gain of {gain}", flush=True)
+                    ablated, ablated_seconds = scores(work, seeds)
+                print(
+                    f"{constant}, {getattr(work, '__name__', work)}: {usual.mean():.2f}, a gain of "
+                    f"{with_error(usual - ablated, '+')}; {seconds:.1f} s, and {ablated_seconds:.1f} s without",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -60,6 +60,7 @@ WORKS = {
     },
     "confusing": replace(OPTDIGITS, simulation={"noise_kind": "confusing"}, paired=True),
     **{f"overlap-{classes}": Work(f"overlap-{classes}", 300, seeds=40, paired=True) for classes in (2, 5)},
+    "three-labellers": replace(OPTDIGITS, simulation={"labellers": 3}),
     "sudden-change": Work("pendigits-swapped", 400, simulation=IN_ORDER),
     "apart-5": Work("apart-5", 200),
     "music-genre-crowd": Work("music-genre-crowd", 700),

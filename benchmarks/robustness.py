@@ -1,7 +1,8 @@
 """What must not make `sieve` worse, as paired differences: python -m benchmarks.robustness [CHECK ...]"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import click
 import numpy as np
@@ -17,7 +18,7 @@ from labelsieve.core.messages import Vote
 from labelsieve.evaluation.simulate import simulate, spread
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners import make_learner
-from labelsieve.learners.base import Case
+from labelsieve.learners.base import Case, Learner
 
 NOISE, TESTED, UNLABELLED = 0.2, 1500, 2000
 
@@ -35,17 +36,22 @@ def drawn(name: str, labels: int, seed: int, folds: bool, noise: float = NOISE) 
     return replace(rows, labels=said), data.train.take(order[labels : labels + UNLABELLED]), test
 
 
-def accuracy(rows: Labelled, rest: Labelled, test: Labelled, **options: str) -> tuple[float, float]:
-    """In percent, with the mean confidence, after one labeller's answers."""
+def taught(rows: Labelled, rest: Labelled, trusted: Sequence[str] = (), **options: str) -> Learner:
+    """A learner that has fitted one labeller's answers, and `trusted` labels for the first few rows."""
     learner = make_learner("sieve", options, np.random.default_rng(0))
     learner.observe(rest.events)
     cases = [
-        Case(str(row), rows.events.span(row, row + 1), 0, (Vote("ann", label),))
-        for row, label in enumerate(rows.labels)
+        Case(str(row), rows.events.span(row, row + 1), 0, (Vote("ann", label),), truth)
+        for row, (label, truth) in enumerate(zip_longest(rows.labels, trusted))
     ]
-    learner.learn(cases, tuple(sorted(set(rows.labels))))
+    learner.learn(cases, tuple(sorted({*rows.labels, *trusted})))
     learner.fit()
-    model = learner.model()
+    return learner
+
+
+def accuracy(rows: Labelled, rest: Labelled, test: Labelled, **options: str) -> tuple[float, float]:
+    """In percent, with the mean confidence, after one labeller's answers."""
+    model = taught(rows, rest, **options).model()
     columns, confidences = model.choose(model.probabilities(test.events))
     return 100 * np.mean(np.array(model.classes)[columns] == test.labels), 100 * confidences.mean()
 
