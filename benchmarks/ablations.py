@@ -105,7 +105,7 @@ def main(only: tuple[str, ...], seeds: int) -> None:
                     ablated, ablated_seconds = scores(work, seeds)
                 print(
                     f"{constant}, {getattr(work, '__name__', work)}: {usual.mean():.2f}, a gain of "
-                    f"{with_error(usual - ablated, '+')}; {seconds:.1f} s, and {ablated_seconds:.1f} s without",
+                    f"{with_error(usual - ablated, '+')}; {seconds:.1f} s against {ablated_seconds:.1f} s",
                     flush=True,
                 )
 
