@@ -24,6 +24,7 @@ class Graph:
 SHARE, COUNT, SECONDS, PER_SECOND = "percentunit", "short", "s", "suffix:/s"
 LARGEST_CLASSES, CLASSES_WITH_BOUNDS = 10, 4
 _ESTIMATE = 'bound="estimate"'
+_NO_CASCADE = f"{NOT_SET} routing.defer"
 _NO_INCUMBENT = f"{NOT_SET} input.incumbent, or too few audits are answered"
 
 
@@ -253,10 +254,45 @@ QUESTIONS: dict[str, list[Graph]] = {
         ),
         Graph(
             "Cost",
-            "Questions times the price in the task file.",
+            "Questions to people, times the price in the task file.",
             COUNT,
             {"{{role}}": _stored("cost_total", "role")},
             in_overview=True,
+        ),
+    ],
+    "What does the cascade save?": [
+        Graph(
+            "Money",
+            "What each language model has cost at the task's prices, and what calling on every event "
+            "would have cost on top.",
+            COUNT,
+            {
+                "{{labeller}} spent": _stored("llm_cost_total", "labeller"),
+                "{{labeller}} saved": _stored("llm_saved", "labeller"),
+            },
+            when_empty=f"{NOT_SET} [labellers]",
+        ),
+        Graph(
+            "Calls",
+            "The share of recent events that were deferred, and the share that wanted a call and got none.",
+            SHARE,
+            {"deferred": _stored("deferred_ratio"), "missed": _stored("missed_calls_ratio")},
+            when_empty=_NO_CASCADE,
+        ),
+        Graph(
+            "Agreement",
+            "The share of final labels that equal the language model's, with the 95% interval.",
+            SHARE,
+            _bounded("agreement_ratio", "agreement") | {"target": _stored("agreement_target_ratio")},
+            band=True,
+            when_empty=_NO_CASCADE,
+        ),
+        Graph(
+            "Cascade and language model",
+            "The accuracy of the final labels, and of the language model alone, on the expert's audits.",
+            SHARE,
+            {"{{of}} {{bound}}": _stored("cascade_accuracy_ratio", "of", "bound")},
+            when_empty=f"{NOT_SET} routing.defer, or has fewer than 30 audits",
         ),
     ],
     "Can I trust my labellers?": [

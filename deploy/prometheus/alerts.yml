@@ -80,6 +80,14 @@ groups:
           summary: Calls to {{ $labels.labeller }} for {{ $labels.task }} have failed for 15 minutes.
           runbook: docs/guides/monitor.md#languagemodelpaused
 
+      - alert: AgreementBroken
+        expr: max by (task, cause) (labelsieve_agreement_broken_by) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The cascade of {{ $labels.task }} is below its agreement. The cause is {{ $labels.cause }}.
+          runbook: docs/guides/monitor.md#agreementbroken
+
       - alert: LabellerUnreliable
         # Someone who has left stays unreliable for ever, so only those still answering count.
         expr: |

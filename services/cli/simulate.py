@@ -77,7 +77,12 @@ _SHARE = _Range(0, 1)
 @click.option(
     "--cascade",
     is_flag=True,
-    help="Events that are not sure take the labeller's answer, while --labels lasts.",
+    help="The least sure events take the labeller's answer, while --labels lasts.",
+)
+@click.option(
+    "--agreement",
+    type=_Range(0.5, 1, max_open=True),
+    help="A cascade that calls as seldom as keeps this share of its labels equal to the labeller's.",
 )
 @click.option("--delay", type=_Range(min=0), help="Mean seconds to an answer, at 100 events a second.")
 @click.option(
@@ -116,12 +121,13 @@ def simulate(
     report: Path | None,
     predictions: Path | None,
     cascade: bool,
+    agreement: float | None,
     as_json: bool,
     **overrides: Any,
 ) -> None:
     """Run the loop on a labelled FILE or a named dataset, with a simulated labeller and expert."""
     from labelsieve.evaluation import simulate as simulation
-    from labelsieve.evaluation.cascade import cascading
+    from labelsieve.evaluation.cascade import COMPARED_AGREEMENTS, cascading, trade_offs
 
     if report:
         _check_writable(report)
@@ -135,13 +141,14 @@ def simulate(
         click.echo(f"{file} is sorted by class, so it is shuffled. --no-shuffle keeps its order.", err=True)
         task = structs.replace(task, simulation=structs.replace(task.simulation, shuffle=True))
     if task_file is None:
-        labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data))) if labels is None else labels
+        if labels is None and not agreement:
+            labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data)))
         needs_audits = task.audit.share and (overrides["precision"] or task.input.incumbent)
         default = EXPERT_LABELS_TO_AUDIT if needs_audits else DEFAULT_EXPERT_LABELS
         expert_labels = default if expert_labels is None else expert_labels
     task = simulation.spread(task, len(data), labels=labels, expert_labels=expert_labels)
-    if cascade or task.routing.defer:
-        task = cascading(task, labels)
+    if cascade or agreement or task.routing.defer:
+        task = cascading(task, labels, agreement)
     if any(data.answers) and overrides["noise"] is not None:
         click.echo(
             f"Warning: the answers that {file} records are replayed, so --noise does nothing.", err=True
@@ -166,10 +173,14 @@ def simulate(
             on_progress=lambda events: progress.update(bar, completed=events),
             on_predictions=write,
         )
+        others = {}
+        if report and task.routing.defer:
+            bar = progress.add_task("Other agreements", total=len(COMPARED_AGREEMENTS) * len(data))
+            others = trade_offs(task, data, lambda events: progress.update(bar, completed=events))
     if as_json:
         printed, found = msgspec.to_builtins(result), result.status.report
         del printed["status"], printed["curve"]
-        printed |= {key: getattr(found, key, None) for key in ("routing", "quality", "progress")}
+        printed |= {key: getattr(found, key, None) for key in ("routing", "quality", "progress", "cascade")}
         printed["audited"] = found.audited if found and task.audit.share else None
         click.echo(msgspec.json.encode(printed))
     else:
@@ -177,7 +188,7 @@ def simulate(
     if report:
         from labelsieve.evaluation.report import write_report
 
-        write_report(result, task, report)
+        write_report(result, task, report, others)
         click.echo(f"Wrote {report}", err=True)
 
 
@@ -228,6 +239,10 @@ def _prediction_writer(
     def write(predictions: list[Prediction]) -> None:
         keys = ("id", "label", "confidence", "sure")
         rows = [{key: getattr(p, key) for key in keys} | {"source": p.source or MODEL} for p in predictions]
+        rows = [
+            row | {"missed_call": True} if p.missed_call else row
+            for row, p in zip(rows, predictions, strict=True)
+        ]
         lines.write(msgspec.json.Encoder().encode_lines(rows))
 
     with lines:

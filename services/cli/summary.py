@@ -32,6 +32,14 @@ def print_result(result: "Result", learner: str, *, replayed: bool) -> None:
     if result.test_accuracy is not None:
         rows.insert(0, ("Accuracy on test set", _percent(result.test_accuracy)))
     report = result.status.report
+    if result.calls is not None:
+        shares = f"{result.calls / result.events:.1%} of the events"
+        rows += [
+            ("  the labeller alone", _percent(result.labeller_accuracy)),
+            ("Calls", f"{shares}, and {result.late_call_share:.1%} of the last quarter"),
+            ("True agreement", f"{_percent(result.agreement)} of final labels equal the labeller's"),
+            *(row for row in _cascade(report) if row[0] != "Deferred"),
+        ]
     is_certified = bool(report and report.routing and report.routing.certified)
     hint = "; see --precision" * (result.status.audited_by is None and not is_certified)
     truly = [
@@ -44,10 +52,6 @@ def print_result(result: "Result", learner: str, *, replayed: bool) -> None:
     ]
     rows += [("Sure", sentences.sure(result.status) + hint), *truly]
     rows += _routing_details(report) + _incumbent(result.status)
-    if result.calls is not None:
-        shares = f"{result.calls / result.events:.1%} of the events"
-        shares += f", and {result.late_call_share:.1%} of the last quarter"
-        rows.append(("Deferred", shares))
     rows += [("Learner", learner), *_classifiers(result.status), *_spending(result.status)]
     if answered:
         wrong = f"{sifting.wrong:,} of {answered:,}" + (
@@ -90,6 +94,7 @@ def print_status(status: Status) -> None:
         rows.append(
             ("Last trained", f"{sentences.span(age)} ago; accuracy, budgets and suspects are as of then")
         )
+    rows += _cascade(report)
     rows += [("Sure", sentences.sure(status)), *_routing_details(report), *_incumbent(status)]
     rows += _audits(status) + _quality(report) + _spending(status)
     rows += [(f"{role.capitalize()} budget", _budget(budget)) for role, budget in report.budgets.items()]
@@ -143,6 +148,7 @@ def _spending(status: Status) -> Rows:
         labels += f"; {totals.lost:,} answers or changes left Kafka unread, and are lost"
     expert = f"{totals.questions('expert'):,} asked, {totals.answered('expert'):,} answered"
     expert += f", {totals.overturned:,} overturned"
+    cost = "Cost of people" if status.language_models else "Cost"
     return [
         ("Events", events),
         (
@@ -153,16 +159,14 @@ def _spending(status: Status) -> Rows:
         ("Labeller questions", labels),
         *_language_models(status),
         ("Expert questions", expert),
-        ("Cost", f"{sum(status.cost.values()):,.10g}: {sentences.cost(status)}"),
+        (cost, f"{sum(status.cost.values()):,.10g}: {sentences.cost(status)}"),
     ]
 
 
 def _language_models(status: Status) -> Rows:
     rows = []
     for name, used in status.language_models.items():
-        calls = f"{used.calls:,}, costing {used.cost:,.10g}" + (
-            f"; {used.failed:,} failed" if used.failed else ""
-        )
+        calls = sentences.bill(status, name) + (f"; {used.failed:,} failed" if used.failed else "")
         if abstained := status.abstentions_by.get(name):
             calls += f"; {abstained:,} named no class"
         if used.input_tokens:
@@ -172,6 +176,18 @@ def _language_models(status: Status) -> Rows:
         if state and state.problem:
             rows.append(("  paused", state.problem))
     return rows
+
+
+def _cascade(report: Report | None) -> Rows:
+    if report is None or (cascade := report.cascade) is None:
+        return []
+    rows = [
+        ("Agreement", sentences.agreement(cascade) if cascade.target else None),
+        ("Deferred", f"{cascade.deferred:.1%} of recent events"),
+        ("Missed calls", sentences.missed_calls(cascade)),
+        ("Cascade's accuracy", sentences.cascade_accuracy(cascade)),
+    ]
+    return [(name, words) for name, words in rows if words]
 
 
 def _routing_details(report: Report | None) -> Rows:

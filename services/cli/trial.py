@@ -17,7 +17,7 @@ from labelsieve.ledger import migrations
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.ledger.store import Store
 from labelsieve.ledger.task_classes import known_classes
-from labelsieve.reporting.sentences import counted
+from labelsieve.reporting.sentences import counted, money
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer
@@ -48,7 +48,7 @@ def try_labeller(name: str, file: Path, task_file: Path | None, state: Path | No
             raise InputError(f"{file} has no rows")
         from labelsieve.labellers.panel import Panel
 
-        price, charged, fixed = task.labellers[name].cost, 0, None
+        spent, charged, fixed = 0.0, 0, None
         with closing(Panel(structs.replace(task, labellers={name: task.labellers[name]}), store)) as panel:
             for event in events:
                 call_id = question_id(event.key, "label", 1)
@@ -60,14 +60,15 @@ def try_labeller(name: str, file: Path, task_file: Path | None, state: Path | No
                     _show(message["role"], "(as above)" if message == fixed else message["content"])
                 fixed = messages[0] if messages else None
                 usage = answer.usage or Usage()
-                charged += usage.charged
+                cost = task.labellers[name].bill(usage.charged, usage.input_tokens, usage.output_tokens)
+                spent, charged = spent + cost, charged + usage.charged
                 _show("Reply", reply)
                 _show("Label", _label(answer))
                 tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-                _show("Cost", f"{price * usage.charged:,.10g}; {tokens}")
+                _show("Cost", f"{money(cost)}; {tokens}")
                 if usage.problem:
                     raise LabelsieveError(f"{name}: {usage.problem}")
-        say(f"{counted(charged, 'charged call')}, costing {price * charged:,.10g}.", err=False)
+        say(f"{counted(charged, 'charged call')}, costing {money(spent)}.", err=False)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ loses a message: the request is repeated, and the model's own label goes out whe
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -21,12 +21,13 @@ from labelsieve.kafka.reader import Records
 from labelsieve.ledger.erasure import erased_among
 from labelsieve.runtime.health import Health
 from labelsieve.runtime.retries import retry_async
-from labelsieve.serving.deferral import Decision, Deferral, Deferrer
+from labelsieve.serving.call_window import CallWindow
+from labelsieve.serving.deferral import Decision, Deferral, DeferralPlan, Deferrer
 from labelsieve.stores.redis import DEFERRALS, RedisStore
+from labelsieve.task import LabellerSettings
 
-DECISIONS, SHARE = "decisions", "deferral_share"
-MAX_HELD = 2000
-EXCHANGE_EVERY_SECONDS = 0.1
+DECISIONS, PLAN = "decisions", "deferral_plan"
+EXCHANGE_EVERY_SECONDS = 0.05
 REPEAT_EVERY_SECONDS = 3.0
 """How often an unanswered request is repeated, and how long a decision stays in Redis."""
 
@@ -39,10 +40,6 @@ class Held:
 
     origin: Origin
     prediction: Prediction
-    deferral: Deferral
-    key: str
-    deadline: float
-    decision: Decision | None = None
     ask_at: float = 0.0
     sent: bool = False
 
@@ -50,20 +47,22 @@ class Held:
 class HeldPredictions:
     """A scorer's deferred predictions, and the batches that cannot be committed until those are sent."""
 
-    def __init__(self, store: RedisStore, deferrer: Deferrer) -> None:
+    def __init__(self, store: RedisStore, deferrer: Deferrer, labeller: LabellerSettings) -> None:
         self._store, self._deferrer = store, deferrer
-        self._held: list[Held] = []
+        self._window: CallWindow[Held] = CallWindow(deferrer, labeller)
+        self._decided: list[tuple[Held, Decision]] = []
         self._batches: deque[tuple[str, Records, list[Held]]] = deque()
 
     @property
-    def room(self) -> int:
-        return MAX_HELD - len(self._held)
+    def room(self) -> float:
+        """About how many more events may be read now."""
+        return self._window.room
 
-    async def wait_for_share(self, health: Health) -> None:
-        """Wait until the trainer says what share to defer, or a backlog would pass with none deferred."""
+    async def wait_for_plan(self, health: Health) -> None:
+        """Wait until the trainer says what to defer, or a backlog would pass with none deferred."""
 
         async def fetch() -> None:
-            if not await asyncio.to_thread(self._store.get, SHARE):
+            if not await asyncio.to_thread(self._store.get, PLAN):
                 raise UnavailableError("the trainer")
             await self._exchange()
 
@@ -73,22 +72,23 @@ class HeldPredictions:
         self, topic_id: str, records: Records, deferred: Sequence[tuple[Origin, Prediction, Deferral]]
     ) -> None:
         """Hold a batch's deferred predictions. Call it for every batch, so that they finish in order."""
-        now = time.monotonic()
-        held = [Held(origin, own, d, d.event.key, now + d.wait) for origin, own, d in deferred]
-        self._held += held
+        held = [Held(origin, own) for origin, own, _ in deferred]
+        for item, (_, _, deferral) in zip(held, deferred, strict=True):
+            self._window.add(item, deferral)
         self._batches.append(
             (topic_id, {partition: batch[-1:] for partition, batch in records.items()}, held)
         )
 
-    def due(self, *, everything: bool = False) -> list[Held]:
-        now = time.monotonic()
-        return [held for held in self._held if everything or held.decision or held.deadline <= now]
+    def due(self, *, everything: bool = False) -> list[tuple[Held, Decision]]:
+        """The predictions that have their decision, or can wait no longer."""
+        self._settle({}, everything=everything)
+        return list(self._decided)
 
     def finish(self, sent: Sequence[Held], reader: EventReader) -> None:
         """Drop the predictions that Kafka has acknowledged, and mark the completed batches as finished."""
         for held in sent:
             held.sent = True
-        self._held = [held for held in self._held if not held.sent]
+        self._decided = [(held, decision) for held, decision in self._decided if not held.sent]
         while self._batches and all(held.sent for held in self._batches[0][2]):
             topic_id, records, _ = self._batches.popleft()
             if topic_id == reader.topic_id:
@@ -100,24 +100,29 @@ class HeldPredictions:
             try:
                 await self._exchange()
             except StoreUnavailableError:
-                self._deferrer.share = 0.0
+                self._deferrer.plan = structs.replace(self._deferrer.plan, away=True)
+
+    def _settle(self, decisions: Mapping[str, Decision], *, everything: bool = False) -> None:
+        now = time.monotonic()
+        self._decided += self._window.settle(decisions, now, everything=everything)
+        self._window.admit(now)
 
     async def _exchange(self) -> None:
-        now, requests = time.monotonic(), []
-        for held in self._held:
-            if held.decision is None and held.ask_at <= now < held.deadline:
-                held.ask_at = now + REPEAT_EVERY_SECONDS
-                requests.append(structs.replace(held.deferral, wait=held.deadline - now))
-        self._deferrer.share, decisions = await asyncio.to_thread(
-            self._round_trip, requests, bool(self._held)
-        )
-        for held in self._held:
-            held.decision = held.decision or decisions.get(held.key)
+        now, requests, admitted = time.monotonic(), [], self._window.admitted
+        for waiting in admitted:
+            if waiting.item.ask_at <= now < waiting.deadline:
+                waiting.item.ask_at = now + REPEAT_EVERY_SECONDS
+                requests.append(structs.replace(waiting.deferral, wait=waiting.deadline - now))
+        self._deferrer.plan, decisions = await asyncio.to_thread(self._round_trip, requests, bool(admitted))
+        self._settle(decisions)
 
-    def _round_trip(self, requests: list[Deferral], waiting: bool) -> tuple[float, dict[str, Decision]]:
+    def _round_trip(
+        self, requests: list[Deferral], waiting: bool
+    ) -> tuple[DeferralPlan, dict[str, Decision]]:
         erased = erased_among(self._store, [request.event for request in requests])
         if requests := [request for request in requests if not erased or request.event.key not in erased]:
             self._store.post(DEFERRALS, msgspec.json.encode(requests))
         stored = self._store.get(DECISIONS) if waiting else None
         decisions = msgspec.json.decode(stored or b"{}", type=dict[str, Decision])
-        return float(self._store.get(SHARE) or 0), decisions | dict.fromkeys(erased, Decision())
+        plan = msgspec.json.decode(self._store.get(PLAN) or b"{}", type=DeferralPlan)
+        return plan, decisions | dict.fromkeys(erased, Decision())

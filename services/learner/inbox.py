@@ -5,6 +5,7 @@ import msgspec
 from labelsieve.assurance.draws import Draws
 from labelsieve.core.messages import Event
 from labelsieve.inputs.schema import Schema
+from labelsieve.serving.deferral import CallCounts
 from labelsieve.serving.shortlist import Shortlist, events_of
 
 UNREADABLE_MODEL = "unreadable_model"
@@ -15,11 +16,13 @@ class _Packed(msgspec.Struct):
     sample: list[Event]
     draws: Draws
     unfamiliar: list[Event]
+    calls: CallCounts | None = None
 
 
 def pack_shortlist(shortlist: Shortlist) -> bytes:
     candidates, sample = events_of(shortlist.candidates), events_of(shortlist.sample)
-    return msgspec.json.encode(_Packed(candidates, sample, shortlist.draws, shortlist.unfamiliar))
+    packed = _Packed(candidates, sample, shortlist.draws, shortlist.unfamiliar, shortlist.calls)
+    return msgspec.json.encode(packed)
 
 
 def unpack_shortlist(packed: bytes, fields: Schema) -> Shortlist:
@@ -28,4 +31,4 @@ def unpack_shortlist(packed: bytes, fields: Schema) -> Shortlist:
     except ValueError:
         return Shortlist()
     candidates, sample = fields.of_events(shortlist.candidates), fields.of_events(shortlist.sample)
-    return Shortlist(candidates, sample, shortlist.draws, shortlist.unfamiliar)
+    return Shortlist(candidates, sample, shortlist.draws, shortlist.unfamiliar, calls=shortlist.calls)

@@ -1,13 +1,14 @@
 """The scorer's agent on Kafka. It reads events and writes their predictions."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress, islice
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -23,7 +24,7 @@ from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import Records
 from labelsieve.kafka.records import rejection_message, reply_message
 from labelsieve.kafka.writer import Message, Writer
-from labelsieve.serving.deferral import Decision, Deferral
+from labelsieve.serving.deferral import Deferral
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
@@ -72,7 +73,6 @@ class ScorerAgent:
         versions: RowVersions,
     ) -> None:
         self.reader = reader
-        self.reader.batch_size = FIRST_BATCH
         self._host = host
         self._writer = writer
         self._sync = sync
@@ -82,6 +82,8 @@ class ScorerAgent:
         self._metrics = ScorerMetrics(host, reader, scorer)
         self._warnings = InputWarnings(host)
         self._shortlisted_at = 0.0
+        self._batch_size = FIRST_BATCH
+        self._pace_reading()
 
     async def handle(self, records: Records) -> None:
         if records:
@@ -106,9 +108,10 @@ class ScorerAgent:
                 self._held.hold(self.reader.topic_id, records, list(deferred.values()))
             else:
                 self.reader.finish(records)
-            self._metrics.observe(batch, scores)
+            self._metrics.observe(batch, decoded.origins, scores)
             self._warnings.check(decoded)
         await self.send_decided()
+        self._pace_reading()
         if time.monotonic() - self._shortlisted_at >= EXCHANGE_EVERY_SECONDS and self._sync.wants_shortlist:
             self._sync.shortlist(self._scorer.shortlist())
             self._shortlisted_at = time.monotonic()
@@ -117,14 +120,13 @@ class ScorerAgent:
         """Send the deferred predictions that have their decision, or can wait no longer."""
         if self._held:
             due = self._held.due(everything=everything)
-            for partition in {held.origin[0].partition for held in due}:
-                own = [held for held in due if held.origin[0].partition == partition]
-                final = [(held.decision or Decision()).applied_to(held.prediction) for held in own]
-                messages: list[Message] = [
-                    (held.origin[0].key, _encode(p), []) for held, p in zip(own, final, strict=True)
-                ]
-                await self._send(partition, messages, [held.origin for held in own])
-            self._held.finish(due, self.reader)
+            finals = [(held.origin, decision.applied_to(held.prediction)) for held, decision in due]
+            for partition in {record.partition for (record, _), _ in finals}:
+                own = [(origin, final) for origin, final in finals if origin[0].partition == partition]
+                messages: list[Message] = [(record.key, _encode(final), []) for (record, _), final in own]
+                await self._send(partition, messages, [origin for origin, _ in own])
+            self._held.finish([held for held, _ in due], self.reader)
+            self._metrics.observe_decided([(record, final) for (record, _), final in finals])
 
     async def sync_and_commit(self) -> None:
         """In the background, exchange counts and models with Redis, and then commit the counted offsets."""
@@ -136,6 +138,10 @@ class ScorerAgent:
             if time.monotonic() - committed_at >= COMMIT_EVERY_SECONDS:
                 await self.reader.commit(counted)
                 committed_at = time.monotonic()
+
+    def _pace_reading(self) -> None:
+        """Read no more events than can be scored in time, nor than the language model can keep up with."""
+        self.reader.batch_size = math.ceil(min(self._batch_size, self._held.room if self._held else math.inf))
 
     async def _send(self, partition: int, predictions: list[Message], origins: Sequence[Origin]) -> None:
         topics = self._host.topics
@@ -161,16 +167,13 @@ class ScorerAgent:
         ]
         made, sources, deferred = scores.predictions(events, fields, positions), decoded.origins, {}
         if self._held and scores.deferred:
-            least_sure = islice(scores.deferred.items(), self._held.room)
-            deferred = {row: (sources[row], made[row], deferral) for row, deferral in least_sure}
+            deferred = {row: (sources[row], made[row], deferral) for row, deferral in scores.deferred.items()}
             ready = [row not in deferred for row in range(len(made))]
             made, sources = list(compress(made, ready)), list(compress(sources, ready))
         predictions: dict[int, list[Message]] = defaultdict(list)
         for (record, _), value in zip(sources, map(_encode, made), strict=True):
             predictions[record.partition].append((record.key, value, _NO_HEADERS))
-        self.reader.batch_size = next_batch_size(
-            len(batch), time.thread_time() - cpu, time.monotonic() - clock
-        )
+        self._batch_size = next_batch_size(len(batch), time.thread_time() - cpu, time.monotonic() - clock)
         return decoded, scores, predictions, deferred
 
     def _score(self, decoded: Decoded) -> Scores:
@@ -187,8 +190,9 @@ class ScorerAgent:
             return self._scorer.score(events)
         release = self._scorer.release
         scores = Predictor(release).assess(events)[0] if release else Scores.without_model(len(events))
-        deferred = self._scorer.score(events.pick(rows)).deferred or {}
-        return scores.deferring({rows[at]: deferred[at] for at in deferred}) if self._held else scores
+        live = self._scorer.score(events.pick(rows))
+        deferred = {rows[at]: deferral for at, deferral in (live.deferred or {}).items()}
+        return scores.deferring(deferred, (rows[at] for at in live.decisions)) if self._held else scores
 
 
 @asynccontextmanager
@@ -205,9 +209,10 @@ async def scoring(host: Host, store: RedisStore, *, expect_model: bool) -> Async
         from_end=task.input.start == "latest",
     )
     versions = LedgerVersions(task.input, store)
-    held = HeldPredictions(store, scorer.deferrer) if scorer.deferrer else None
-    if held:
-        await held.wait_for_share(host.health)
+    held = None
+    if scorer.deferrer:
+        held = HeldPredictions(store, scorer.deferrer, task.labellers[task.routing.defer or ""])
+        await held.wait_for_plan(host.health)
     await sync.wait_for_model(expected=expect_model)
     async with Writer(host.health) as writer, reader, asyncio.TaskGroup() as tasks:
         agent = ScorerAgent(host, reader, writer, sync, scorer, held, versions)

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from aiokafka import ConsumerRecord
@@ -11,13 +12,16 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from labelsieve.core.batch import Floats
+from labelsieve.core.messages import Prediction
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import Reader
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
 
+from .held_predictions import Origin
+
 CONFIDENCE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 600)
 
 
 class _Histogram:
@@ -46,7 +50,7 @@ class ScorerMetrics(Collector):
         self._reader = reader
         self._scorer = scorer
         self._by_class: Counter[str | None] = Counter()
-        self._sure = 0
+        self._sure = self._missed_calls = 0
         self._confidence = _Histogram(
             "labelsieve_confidence_ratio", "Predictions' confidence.", CONFIDENCE_BOUNDS
         )
@@ -57,10 +61,35 @@ class ScorerMetrics(Collector):
         )
         host.metrics.register(self)
 
-    def observe(self, records: Sequence[ConsumerRecord], scores: Scores) -> None:
-        self._by_class.update(scores.labels)
-        self._sure += sum(scores.sure)
-        self._confidence.observe(np.array(scores.confidences))
+    def observe(self, records: Sequence[ConsumerRecord], origins: Sequence[Origin], scores: Scores) -> None:
+        """Count a batch's predictions, except the deferred ones. Those are counted when they go out."""
+        labels, confidences, sure = scores.labels, scores.confidences, scores.sure
+        if deferred := scores.deferred:
+            ready = [row not in deferred for row in range(len(labels))]
+            labels, confidences = list(compress(labels, ready)), list(compress(confidences, ready))
+            sure, waiting = list(compress(sure, ready)), {id(origins[row][0]) for row in deferred}
+            records = [record for record in records if id(record) not in waiting]
+        self._count(records, labels, confidences, sum(sure), len(scores.decisions))
+
+    def observe_decided(self, sent: Sequence[tuple[ConsumerRecord, Prediction]]) -> None:
+        if sent:
+            records, finals = zip(*sent, strict=True)
+            labels, confidences = [final.label for final in finals], [final.confidence for final in finals]
+            sure, missed = sum(final.sure for final in finals), sum(final.missed_call for final in finals)
+            self._count(records, labels, confidences, sure, missed)
+
+    def _count(
+        self,
+        records: Sequence[ConsumerRecord],
+        labels: Sequence[str | None],
+        confidences: list[float],
+        sure: int,
+        missed_calls: int,
+    ) -> None:
+        self._by_class.update(labels)
+        self._sure += sure
+        self._missed_calls += missed_calls
+        self._confidence.observe(np.array(confidences))
         # A record with no timestamp becomes NaN.
         stamps = np.array([record.timestamp for record in records], dtype=float)
         self._latency.observe(np.maximum(0, time.time() - stamps[stamps > 0] / 1000))
@@ -76,6 +105,11 @@ class ScorerMetrics(Collector):
         sure = CounterMetricFamily("labelsieve_sure_predictions", "Predictions marked sure.", labels=["task"])
         sure.add_metric([task], self._sure)
         yield sure
+        if self._scorer.deferrer:
+            text = "Predictions that wanted a call to the language model, and got no answer in time."
+            missed = CounterMetricFamily("labelsieve_missed_calls", text, labels=["task"])
+            missed.add_metric([task], self._missed_calls)
+            yield missed
         yield self._confidence.metric(task)
         yield self._latency.metric(task)
         lag = GaugeMetricFamily(

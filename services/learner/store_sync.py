@@ -54,7 +54,8 @@ class StoreSync:
         return self._shortlist is None
 
     def shortlist(self, shortlist: Shortlist) -> None:
-        self._shortlist = shortlist if len(shortlist.candidates) else None
+        has_news = len(shortlist.candidates) or (shortlist.calls and shortlist.calls.missed)
+        self._shortlist = shortlist if has_news else None
 
     def count(self, topic_id: str, records: Records, decoded: Decoded) -> None:
         self._lapse()

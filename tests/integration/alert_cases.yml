@@ -200,6 +200,8 @@ tests:
       - { series: 'labelsieve_better_model_version{task="fine"}', values: 0x20 }
       - { series: 'labelsieve_llm_paused{task="t", labeller="down"}', values: 1x8 0 1x11 }
       - { series: 'labelsieve_llm_paused{task="t", labeller="busy"}', values: 1x5 0x5 1x10 }
+      - { series: 'labelsieve_agreement_broken_by{task="t", cause="cap"}', values: 0x10 1x10 }
+      - { series: 'labelsieve_agreement_broken_by{task="t", cause="outage"}', values: 0x5 1x2 0x13 }
     alert_rule_test:
       - alertname: ModelRegressed
         eval_time: 20m
@@ -208,6 +210,13 @@ tests:
             exp_annotations:
               summary: worse serves a model that is clearly worse than model 1798747200123.
               runbook: docs/guides/monitor.md#modelregressed
+      - alertname: AgreementBroken
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, task: t, cause: cap }
+            exp_annotations:
+              summary: The cascade of t is below its agreement. The cause is cap.
+              runbook: docs/guides/monitor.md#agreementbroken
       - alertname: LanguageModelPaused
         eval_time: 20m
         exp_alerts:

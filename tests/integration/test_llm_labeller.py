@@ -66,6 +66,11 @@ def test_each_event_has_one_prediction_and_each_reply_is_paid_for_once(kafka_ser
 
             endpoint.failing = error(401, KEY)
             assert predictions(40, 50) == {(True, "model")}
+            found = read_values(kafka, f"{name}.predictions")
+            assert {int(p["id"]) for p in found if p.get("missed_call")} == set(range(40, 50))
+            for series in ("missed_calls_total", "latency_seconds_count"):
+                count = f'labelsieve_{series}{{task="{name}"}} {10 if "missed" in series else 50}'
+                until(lambda count=count: count in str(http_get(learner.port, "/metrics")), series)
             until(lambda: "key was refused" in str(http_get(labeller.port, "/health")), "the cause")
             paused = f'labelsieve_llm_paused{{labeller="llm",task="{name}"}} 1'
             until(lambda: paused in str(http_get(learner.port, "/metrics")), "the pause")

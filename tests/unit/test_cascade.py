@@ -47,7 +47,7 @@ def test_the_answer_is_the_prediction_and_is_paid_for_once(endpoint, tmp_path):
 
 def test_a_short_budget_goes_to_the_least_sure(endpoint):
     between = [{"x": 5 + step / 50, "y": 0} for step in range(-5, 5)]
-    with with_examples(cascade(endpoint, total=10)) as loop:
+    with with_examples(cascade(endpoint, routing={"agreement": 1}, total=10)) as loop:
         found = loop.classify([*blobs(90), *between])
     assert [p.source for p in found[:90]] == ["model"] * 90
     assert sorted(endpoint.events, key=lambda event: event["x"]) == between
@@ -70,7 +70,7 @@ def test_the_models_own_label_stands_in(endpoint, trouble):
 
 
 def test_an_answer_that_the_examples_contradict_is_overruled(endpoint):
-    with with_examples(cascade(endpoint, concurrency=1), 90) as loop:
+    with with_examples(cascade(endpoint, routing={"agreement": 1}, concurrency=1), 90) as loop:
         endpoint.rule = sometimes_wrong
         loop.classify(blobs(90))
         endpoint.rule = lambda event: "c"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from labelsieve.asking.budgets import UNLIMITED
 from labelsieve.asking.cascade import Cascade
 from labelsieve.asking.pool import Pool
-from labelsieve.asking.respondents import DEFERRED, NONE_OF_THESE, ModelLabeller, Outcomes, People, Respondent
+from labelsieve.asking.respondents import NONE_OF_THESE, ModelLabeller, Outcomes, People, Respondent
 from labelsieve.asking.sampler import AuditSampler, CheckSampler
 from labelsieve.assurance.certifier import Demand
 from labelsieve.core.entries import Charge, Erased, JoinedAudit, Withdrawal
@@ -127,6 +127,8 @@ class Asker:
         self._audit_sampler.add(shortlist.draws, published=shortlist.published)
         if shortlist.published:
             self._check_sampler.add(shortlist.draws)
+            if self.cascade and shortlist.calls:
+                self.cascade.observe(shortlist.calls)
 
     def expire(self, audience: Audience) -> set[str]:
         """Close the questions whose time is up, and return the keys of their events."""
@@ -152,19 +154,21 @@ class Asker:
         for model in self.models.values() if Audience.MODELS in audience else ():
             failed = islice(model.to_retry, model.allowance(model.others, now, seen))
             yield self._ask_again(model, failed, "label", turn)
-            yield from self._audits(model, turn)
-            yield self._drift_checks(model, turn)
             if self.cascade and self.cascade.labeller is model and self._is_live_stream:
-                deferred, notes = self.cascade.to_call(now, seen), Notes(seen, DEFERRED)
-                yield [self._question(model, history, "label", now, notes) for history in deferred]
-                # The calls are now recorded, so the events that got none can be given up on.
-                self.cascade.decide(learner, now, seen)
+                yield from self._cascade_calls(self.cascade, turn)
             else:
+                yield from self._audits(model, turn)
+                yield self._drift_checks(model, turn)
                 yield from self._labels(model, turn)
         if Audience.PEOPLE in audience:
             yield self._withdrawals(turn)
             expert = self.people["expert"]
             yield from self._audits(expert, turn)
+            if self.cascade and self._is_live_stream:
+                # The labeller's own accuracy is measured on the same events as the cascade's.
+                model = self.cascade.labeller
+                audited = islice(self.cascade.to_compare, model.allowance(model.whole, now, seen))
+                yield self._ask_again(model, audited, "label", turn)
             # Nobody but the expert can settle these, so they may take the audits' part of the budget too.
             raised = islice(ledger.for_expert, expert.allowance(expert.whole, now, seen))
             yield self._ask_again(expert, raised, "review", turn, NONE_OF_THESE)
@@ -196,6 +200,8 @@ class Asker:
         pool.remove([row for row in range(len(pool.events)) if ledger.is_erased(pool.event(row))])
         for respondent in self._respondents:
             respondent.forget(ledger.erased)
+        if self.cascade:
+            self.cascade.forget_erased()
 
     def forget_draws(self) -> None:
         """Drop the events that were drawn for audits and drift checks to come, as a restart does."""
@@ -206,6 +212,18 @@ class Asker:
     def _withdrawals(self, turn: _Turn) -> list[Withdrawal]:
         unwanted = (q for people in self.people.values() for q in people.to_withdraw(turn.now, turn.seen))
         return [Withdrawal(question.key, question.id) for question in unwanted]
+
+    def _cascade_calls(self, cascade: Cascade, turn: _Turn) -> Groups:
+        model, now = cascade.labeller, turn.now
+        # With a target, the cascade's own random calls are the audits and the usual drift checks.
+        if cascade.target is None:
+            yield from self._audits(model, turn)
+        if cascade.target is None or turn.check_urgency > 1:
+            yield self._drift_checks(model, turn)
+        deferred = cascade.to_call(now, turn.seen)
+        yield [self._question(model, history, "label", now, notes) for history, notes in deferred]
+        # The calls are now recorded, so the events that got none can be given up on.
+        cascade.decide(turn.learner, now, turn.seen)
 
     def _audits(self, respondent: Respondent, turn: _Turn) -> Groups:
         """Ask about randomly drawn events, if this respondent is the one who answers audits."""

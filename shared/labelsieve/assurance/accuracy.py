@@ -38,27 +38,33 @@ class AuditedAccuracy(Struct, frozen=True):
 def audited_accuracy(log: AuditLog, ledger: Ledger, learner: Learner) -> AuditedAccuracy:
     """The accuracy of all the predictions that were published within the window, by whichever model."""
     classes, audits = ledger.classes, log.within_window(ledger.store.now())
-    labelled = [audit for audit in audits if audit.truth is not None]
+    labelled, weights, unaudited = stream_weights(audits, ledger.events_seen())
     unanswered = sum(not audit.answered for audit in audits)
     abstained = len(audits) - unanswered - len(labelled)
     if not labelled:
         return AuditedAccuracy(log.window, 0, unanswered, abstained=abstained)
-    by_interval, unaudited = _weights(audits, ledger.events_seen())
-    # Audits of a file's rows have no interval, and each weighs as the usual one.
-    usual = float(np.median(list(by_interval.values()) or 1))
-    weights = np.array([by_interval.get(audit.notes.drawn_at or 0, usual) for audit in labelled])
-    unaudited = unaudited and unaudited / (unaudited + float(weights.sum()))
     # Nothing is published of a file's rows, so there an audit judges today's model if it can.
     today = learner.out_of_sample([a.key for a in labelled if a.notes.sampling and not a.notes.drawn_at])
     right = [
         today[a.key][0] == classes.find(a.truth) if a.key in today else a.is_right(classes) for a in labelled
     ]
-    found = steady_estimate(np.array(right), weights * [audit.weight for audit in labelled])
+    found = steady_estimate(np.array(right), weights)
     low = found.value - _widened((found.value - found.low) * (1 - unaudited), found.value * unaudited)
     high = found.value + _widened((found.high - found.value) * (1 - unaudited), (1 - found.value) * unaudited)
     return AuditedAccuracy(
         log.window, len(labelled), unanswered, found.value, low, high, abstained, unaudited
     )
+
+
+def stream_weights(audits: Sequence[Audit], events_seen: int) -> tuple[list[Audit], Floats, float]:
+    """The audits that got a label, how many events each stands for, and the share that none stands for."""
+    labelled = [audit for audit in audits if audit.truth is not None]
+    by_interval, unaudited = _weights(audits, events_seen)
+    # Audits of a file's rows have no interval, and each weighs as the usual one.
+    usual = float(np.median(list(by_interval.values()) or 1))
+    weights = np.array([by_interval.get(audit.notes.drawn_at or 0, usual) for audit in labelled])
+    unaudited = unaudited and unaudited / (unaudited + float(weights.sum()))
+    return labelled, weights * [audit.weight for audit in labelled], unaudited
 
 
 def steady_estimate(right: Bools, weights: Floats, design_effect: float = 1.0) -> Estimate:

@@ -19,12 +19,12 @@ class Calibration(Struct, frozen=True):
     shift: float = 0.0
 
     @classmethod
-    def fit(cls, confidences: Floats, right: Bools, weights: Floats) -> "Calibration":
+    def fit(cls, confidences: Floats, right: Bools, weights: Floats, spreads: Floats = PRIOR_SPREADS) -> "Calibration":
         """Fit the slope and the shift to weighted audits, by Newton's method from a prior of no change."""
         # Weights are scaled to their effective number, so that the prior counts as it would with equal ones.
         weights = weights * weights.sum() / max(float(weights @ weights), np.finfo(float).tiny)
         terms = np.column_stack([_log_odds(confidences), np.ones(len(right))])
-        prior, precision = np.array([1.0, 0.0]), np.diag(PRIOR_SPREADS**-2)
+        prior, precision = np.array([1.0, 0.0]), np.diag(spreads**-2)
         found = prior
         for _ in range(NEWTON_STEPS):
             chances = _sigmoid(terms @ found)
@@ -32,15 +32,17 @@ class Calibration(Struct, frozen=True):
             curvature = (terms.T * (weights * chances * (1 - chances))) @ terms + precision
             # Short steps, since one confident mistake has a steep slope and next to no curvature.
             step = np.linalg.solve(curvature, gradient)
-            found = found - step / max(1.0, float(np.abs(step / PRIOR_SPREADS).max()))
+            found = found - step / max(1.0, float(np.abs(step / spreads).max()))
             if np.abs(step).max() < LEAST_DOUBT:
                 break
         return cls(max(0.0, float(found[0])), float(found[1]))
 
-    def confidences(self, raw: Floats, classes: int) -> Floats:
+    def confidences(self, raw: Floats, classes: int | None) -> Floats:
+        """The likeliest of so many `classes` is never lowered below an equal share."""
         if self == Calibration():
             return raw
-        return np.maximum(_sigmoid(self.slope * _log_odds(raw) + self.shift), np.minimum(raw, 1 / classes))
+        calibrated = _sigmoid(self.slope * _log_odds(raw) + self.shift)
+        return np.maximum(calibrated, np.minimum(raw, 1 / classes)) if classes else calibrated
 
     def probabilities(self, raw: Floats) -> Floats:
         """Rescale each row so that its likeliest class has the calibrated confidence and stays likeliest."""

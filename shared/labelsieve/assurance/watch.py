@@ -27,6 +27,11 @@ HURRY = 4.0
 OUTCOMES_WATCHED = 2000
 
 
+def recent_events(seen: int) -> float:
+    """How many of a stream's latest events count as recent."""
+    return min(max(seen / 10, MEMORY[0]), MEMORY[1])
+
+
 class _Stored(Struct):
     recent: Histogram = field(default_factory=Histogram)
     unchecked: TrafficClock = field(default_factory=TrafficClock)
@@ -105,7 +110,7 @@ class Watch:
     def observe(self, draws: Draws, *, certified: bool) -> None:
         """Count a scorer's predictions. Traffic that nobody checks suspends a certificate after a while."""
         state, now = self._state, self._ledger.store.now()
-        state.recent.add(draws, min(max(self._ledger.events_seen() / 10, MEMORY[0]), MEMORY[1]))
+        state.recent.add(draws, recent_events(self._ledger.events_seen()))
         self._latest.add(draws, LATEST_EVENTS)
         state.unchecked.tick(now)
         if certified and state.unchecked.seconds > seconds(self._ledger.task.routing.lapse):

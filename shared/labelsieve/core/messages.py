@@ -87,6 +87,8 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     """If the task defers, who decided the label: "model", or a labeller's name."""
     reasons: list[Reason] | None = None
     """If they were asked for, what most moved the model towards the label, strongest first."""
+    missed_call: bool = False
+    """Whether the event should have gone to the language model, but no answer could be had in time."""
 
 
 class Sampling(Struct, frozen=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -101,3 +102,9 @@ def leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def keep_latest(items: dict[Any, Any], count: int) -> None:
+    """Delete the oldest items of a dictionary, until it has at most `count`."""
+    for key in list(islice(items, max(0, len(items) - count))):
+        del items[key]

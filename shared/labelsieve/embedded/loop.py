@@ -1,5 +1,6 @@
 """`Loop`: a scorer and a trainer in one process, for use from Python."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -29,14 +30,15 @@ from labelsieve.ledger.store import Span, stored_task
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting.export import Labels
 from labelsieve.reporting.status import Status, read_status
-from labelsieve.serving.deferral import Decision, Deferral
+from labelsieve.serving.call_window import CallWindow
+from labelsieve.serving.deferral import Decision, Deferral, DeferralPlan
 from labelsieve.serving.predictions import Predictions
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
+from labelsieve.serving.shortlist import Shortlist
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
-from labelsieve.task.settings import seconds
 from labelsieve.training import cycle
 from labelsieve.training.groups import Group, read_groups
 from labelsieve.training.trainer import Trainer
@@ -81,6 +83,9 @@ class Loop:
             raise StoreError(f"{state} holds the task {owner!r}, not {task.name!r}; choose another folder")
         self._scorer = Scorer(task, np.random.default_rng([task.seed, 2]))
         self._transport = self._new_transport(self._scorer)
+        self._window: CallWindow[int] | None = None
+        if self._scorer.deferrer:
+            self._window = CallWindow(self._scorer.deferrer, task.labellers[task.routing.defer or ""])
         migrations.take_over(self.store)
         self.ledger = Ledger(task, self.store)
         self.fields = self.ledger.schema
@@ -112,14 +117,19 @@ class Loop:
     def classify(self, records: Records) -> Predictions:
         """Predict the next events of the stream. They earn budget, and `ask` may choose them.
 
-        With `routing.defer` it returns when the deferred ones are decided, within `routing.wait`.
+        With `routing.defer` it returns when the deferred ones are decided. Each waits at most `routing.wait`.
         """
         self._turn()
         seen, release = self.ledger.events_seen(), self.trainer.release
         rows, origin = records_of(records)
         events = (release.schema if release else self.fields).batch(rows, start=seen + 1)
-        scores = self._score(events, "calls", seen, published=True)
-        return Predictions(self._predictions(events, scores), origin)
+        found: list[Prediction] = []
+        while len(found) < len(events):
+            # A cascade takes a burst in parts, so that the answers about one part save calls in the next.
+            room = self._window.room if self._window and self.task.routing.agreement_target else len(events)
+            part = events.span(len(found), math.ceil(min(len(events), len(found) + room)))
+            found += self._predictions(part, self._score(part, "calls", seen + len(found), published=True))
+        return Predictions(found, origin)
 
     def step(self, events: Batch, source: str, start: int, *, published: bool = True) -> Scores:
         """Score rows of a file, numbered from `start`, as the stream's next events. Each earns budget once.
@@ -241,27 +251,35 @@ class Loop:
 
     def _score(self, events: Batch, source: str, start: int, published: bool) -> Scores:
         """Score a batch, count it, and leave its shortlist for the next turn."""
-        if published and (deferrer := self._scorer.deferrer) and (cascade := self.trainer.cascade):
-            deferrer.share = cascade.share(self.store.now(), self.ledger.events_seen(), len(events))
+        if (deferrer := self._scorer.deferrer) and (cascade := self.trainer.cascade):
+            now, seen = self.store.now(), self.ledger.events_seen()
+            deferrer.plan = cascade.plan(now, seen, len(events)) if published else DeferralPlan()
         scores = self._scorer.score(events)
         self.store.count(Span(source, start, start + len(events), {"events": len(events)}))
         self._transport.scored.append(replace(self._scorer.shortlist(), published=published))
         return scores.decided(self._decide(scores.deferred)) if scores.deferred else scores
 
     def _decide(self, deferred: Mapping[int, Deferral]) -> dict[int, Decision]:
-        """Run the cycle until these events have their labels, or `routing.wait` is over.
+        """Run the cycle until these events have their labels, or have waited `routing.wait`.
 
         A reply that comes later still teaches the model.
         """
-        cascade, deadline = self.trainer.cascade, time.monotonic() + seconds(self.task.routing.wait)
+        cascade, window, decided = self.trainer.cascade, self._window, dict[int, Decision]()
         assert cascade
-        cascade.add(deferred.values(), self.store.now())
-        self._turn(Audience.MODELS)
-        while cascade.events() and (left := deadline - time.monotonic()) > 0:
-            self._transport.wait_for_a_reply(left)
+        assert window
+        for row, deferral in deferred.items():
+            window.add(row, deferral)
+        while window.waiting:
+            if admitted := window.admit(time.monotonic()):
+                cascade.add((waiting.deferral for waiting in admitted), self.store.now())
+            else:
+                self._transport.wait_for_a_reply(max(0.0, window.admitted[0].deadline - time.monotonic()))
             self._turn(Audience.MODELS)
-        decisions = cascade.take_decisions(give_up=True)
-        return {row: decisions[deferral.event.key] for row, deferral in deferred.items()}
+            decided.update(window.settle(cascade.take_decisions(), time.monotonic()))
+        cascade.give_up()
+        if (deferrer := self._scorer.deferrer) and deferrer.counts.missed:
+            self._transport.scored.append(Shortlist(calls=deferrer.take_counts()))
+        return decided
 
     def _amend(self, amendments: Sequence[Amendment]) -> Iterator[None]:
         # An erasure must also find the events that were scored since the last turn.

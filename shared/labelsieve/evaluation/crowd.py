@@ -11,7 +11,7 @@ from labelsieve.core.batch import Batch, Floats
 from labelsieve.core.classes import Classes
 from labelsieve.core.errors import InputError
 from labelsieve.core.keys import fingerprint
-from labelsieve.core.messages import Answer, Event, Question, Usage
+from labelsieve.core.messages import Answer, Event, Question, Role, Usage
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.task import Simulation
@@ -58,23 +58,29 @@ class Crowd:
         return self._find(self._data.labels[self._row_of(event)])
 
     def answer(self, question: Question) -> Answer:
-        row = self._row_of(question.event)
-        rng = np.random.default_rng([self._seed, row, int(fingerprint(question.role, question.exclude), 16)])
-        if question.role == "expert":
-            name, label = EXPERT, self._noisy_label(row, self._settings.expert_noise, rng)
-        elif self._replays:
-            recorded = [vote for vote in self._data.answers[row] if vote.labeller not in question.exclude]
-            if only := question.to if question.to in self.recorded else self._settings.labeller:
-                recorded = [vote for vote in recorded if vote.labeller == only]
-            vote = recorded[rng.integers(len(recorded))] if recorded else None
-            name, label = (vote.labeller, vote.label) if vote else ("nobody", None)
-        elif free := [name for name in self._noise if name not in question.exclude]:
-            name = free[rng.integers(len(free))]
-            label = self._noisy_label(row, self._noise[name], rng)
-        else:
-            name, label = "nobody", None
+        name, label = self._said(self._row_of(question.event), question.role, question.exclude, question.to)
         usage = Usage() if question.to else None
         return Answer(question.id, question.to or name, label, id=f"{question.id}-simulated", usage=usage)
+
+    def would_say(self, language_model: str, row: int) -> str | None:
+        """The class that a call to this language model about this row would get."""
+        return self._find(self._said(row, "labeller", (), language_model)[1])
+
+    def _said(self, row: int, role: Role, exclude: tuple[str, ...], to: str) -> tuple[str, str | None]:
+        """Who answers such a question, and with what label."""
+        rng = np.random.default_rng([self._seed, row, int(fingerprint(role, exclude), 16)])
+        if role == "expert":
+            return EXPERT, self._noisy_label(row, self._settings.expert_noise, rng)
+        if self._replays:
+            recorded = [vote for vote in self._data.answers[row] if vote.labeller not in exclude]
+            if only := to if to in self.recorded else self._settings.labeller:
+                recorded = [vote for vote in recorded if vote.labeller == only]
+            vote = recorded[rng.integers(len(recorded))] if recorded else None
+            return (vote.labeller, vote.label) if vote else ("nobody", None)
+        if free := [name for name in self._noise if name not in exclude]:
+            name = free[rng.integers(len(free))]
+            return name, self._noisy_label(row, self._noise[name], rng)
+        return "nobody", None
 
     def _noisy_label(self, row: int, noise: float, rng: np.random.Generator) -> str | None:
         """The row's true label or, with probability `noise`, a wrong one of the task's kind of noise."""

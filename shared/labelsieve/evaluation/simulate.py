@@ -116,6 +116,10 @@ class Result:
     """The number of calls to the labeller that the task defers to."""
     late_call_share: float | None = None
     """The number of those calls for each event in the stream's last quarter."""
+    agreement: float | None = None
+    """The true share of final labels that equal that labeller's, among the events that it would label."""
+    labeller_accuracy: float | None = None
+    """The accuracy in the stream that a call for every event would have had."""
 
 
 def spread(task: Task, events: int, *, labels: int | None, expert_labels: int | None) -> Task:
@@ -263,6 +267,8 @@ class _Run(Loop):
         self._examples = set(examples)
         self._unlabelled = Scorer(task, np.random.default_rng([task.seed, 5]))
         self._right = 0
+        self._labeller = Counter[str]()
+        """If the task defers: how often its labeller would have answered, agreed and been right."""
         self.routed = Routed()
 
     def advance(self, events: Batch) -> None:
@@ -291,6 +297,8 @@ class _Run(Loop):
             truths = [None if row in self._examples else self._spelling[data.labels[row]] for row in rows]
             self.routed.add(scores, truths)
             self._right += sum(compress(map(operator.eq, truths, scores.labels), truths))
+            if self.task.routing.defer:
+                self._compare_with_labeller(rows, scores.labels, truths)
             if self.on_predictions:
                 found.update(zip(rows, self._predictions(events, scores), strict=True))
         if self.on_predictions:
@@ -298,11 +306,21 @@ class _Run(Loop):
         self._put_to_crowd(self.ask())
         self._take_answers()
 
-    def deferred(self) -> tuple[int | None, float | None]:
+    def deferred(self) -> tuple[int | None, float | None, float | None, float | None]:
+        """The figures about the cascade, in the order of the result's last fields."""
         if not self.task.routing.defer:
-            return None, None
-        (events, calls), spent = self._before_last_quarter, self._calls_deferred()
-        return spent, (spent - calls) / max(1, self.events - events)
+            return None, None, None, None
+        (events, calls), spent, counts = self._before_last_quarter, self._calls_deferred(), self._labeller
+        agreement = counts["agreed"] / counts["answered"] if counts["answered"] else None
+        alone = counts["right"] / self.routed.events if self.routed.events else None
+        return spent, (spent - calls) / max(1, self.events - events), agreement, alone
+
+    def _compare_with_labeller(
+        self, rows: Sequence[int], finals: Sequence[str | None], truths: Sequence[str | None]
+    ) -> None:
+        for row, final, truth in zip(rows, finals, truths, strict=True):
+            if said := self._crowd.would_say(self.task.routing.defer or "", row):
+                self._labeller.update(answered=1, agreed=said == final, right=said == truth)
 
     def _calls_deferred(self) -> int:
         return spending(self.task, self.store.counters())[self.task.routing.defer or ""].calls

@@ -18,6 +18,7 @@ from labelsieve.runtime.health import Health
 Records = Mapping[TopicPartition, list[ConsumerRecord]]
 
 IDLE_POLL_MS = 100
+PAUSED_POLL_SECONDS = 0.02
 MAX_BATCH = 2000
 MAX_POLL_INTERVAL_MS = 3_600_000
 """A trainer does not poll while it rebuilds from a long ledger, and must keep its partition."""
@@ -50,6 +51,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.lag: dict[int, int] = {}
         """Records not yet read, for each partition that this member holds."""
         self.batch_size = MAX_BATCH
+        """The most records in a batch. While it is 0, the batches are empty."""
         self._group = group
         self._health = health
         self._timeout = request_seconds()
@@ -77,6 +79,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def batches(self) -> AsyncIterator[Records]:
         while True:
+            if not self.batch_size:
+                await asyncio.sleep(PAUSED_POLL_SECONDS)
+                yield {}
+                continue
             with refusals_named(f"reading {self.topic} as the group {self._group}"):
                 records = await self._poll()
             yield records

@@ -1,7 +1,6 @@
 """The trusted labels that resemble an event, to show a language model how this task is labelled."""
 
 from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 from sklearn.feature_extraction import DictVectorizer
@@ -11,6 +10,7 @@ from labelsieve.core.batch import Batch
 from labelsieve.core.entries import Example
 from labelsieve.core.errors import StoreError
 from labelsieve.core.messages import Answer, Event, Question
+from labelsieve.core.values import keep_latest
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.ledger import read_histories
 from labelsieve.ledger.store import Store
@@ -55,8 +55,7 @@ class NearestExamples:
             for history in read_histories(self._store, dict.fromkeys(keys)):
                 if history.trusted() and len(self._fields.of_events([history.event])):
                     self._events[history.key], self._index = history.event, None
-            for key in list(islice(self._events, max(0, len(self._events) - MAX_HELD))):
-                del self._events[key]
+            keep_latest(self._events, MAX_HELD)
             self._read += len(page)
         if self._events and self._index is None:
             self._index = _Index(list(self._events), self._fields.of_events(list(self._events.values())))

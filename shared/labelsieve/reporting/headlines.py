@@ -31,6 +31,10 @@ def next_step(status: Status) -> str:
     if report.better_model:
         return f"Pin model {report.better_model.version}, which has clearly beaten the served one."
     routing, expert = report.routing, report.budgets.get("expert")
+    if report.cascade and report.cascade.broken_by == "cap":
+        return f"Raise the rate or the total of {report.cascade.labeller}, or lower routing.agreement."
+    if report.cascade and report.cascade.broken_by == "outage":
+        return f"Find out why {report.cascade.labeller} does not answer within routing.wait."
     if routing.incomplete > MANY_INCOMPLETE:
         return "Look for a field that producers have stopped sending, or whose values have changed."
     if routing.certified:
@@ -79,6 +83,20 @@ def _incumbent(status: Status) -> Headline:
 
 
 def _cost(status: Status) -> Headline:
+    """Money for language models is never added to the cost of people, which has no currency."""
+    question, people = "What does it cost?", sum(status.cost.values())
     events = sentences.counted(status.totals.events, "event")
     detail = f"So far, for {events}: {sentences.cost(status)}, at the task's prices"
-    return Headline("What does it cost?", f"{sum(status.cost.values()):,.10g}", detail)
+    if not (models := status.language_models):
+        return Headline(question, f"{people:,.10g}", detail)
+    spent, saved = sum(m.cost for m in models.values()), sum(m.saved or 0 for m in models.values())
+    answer = sentences.money(spent) + f", saving {sentences.money(saved)}" * (saved > 0)
+    bills = [f"{name}: {sentences.bill(status, name)}" for name in models]
+    cascade = status.report.cascade if status.report else None
+    if cascade and cascade.target:
+        bills.append(f"Agreement: {sentences.agreement(cascade)}")
+    if cascade and (accuracy := sentences.cascade_accuracy(cascade)):
+        bills.append(f"The cascade's accuracy: {accuracy}")
+    bills += [f"People, apart from that: {sentences.cost(status)}"] if people else []
+    calls = sentences.counted(sum(m.calls for m in models.values()), "call")
+    return Headline(question, answer if spent else calls, ". ".join(bills), bool(cascade and cascade.broken_by))

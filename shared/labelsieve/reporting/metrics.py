@@ -8,6 +8,7 @@ import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from labelsieve.asking.cascade_record import CascadeStatus, Shortfall
 from labelsieve.assurance.estimates import Estimate
 from labelsieve.assurance.incumbent import FEWEST_FOR_A_VERDICT
 from labelsieve.assurance.quality import Quality
@@ -58,6 +59,8 @@ def _figures(status: Status) -> Iterator[Figure]:
         yield from chain(_report(report), _budgets(report), _labellers(status))
         if report.routing:
             yield from _routing(report.routing)
+        if report.cascade:
+            yield from _cascade(report.cascade)
         if report.quality:
             yield from chain(_quality(report, report.quality), _incumbent(report.quality))
 
@@ -79,7 +82,7 @@ def _totals(status: Status) -> Iterator[Figure]:
     yield "trusted_labels_total", "Labels that nobody was asked for.", trusted, "source"
     yield "relabels_total", "Reviews that the expert has answered.", totals.reviews_answered
     yield "overturned_labels", "Reviewed labels that the expert changed.", totals.overturned
-    yield "cost_total", "Questions times their price.", status.cost, "role"
+    yield "cost_total", "Questions to people times their price.", status.cost, "role"
 
 
 def _language_models(status: Status) -> Iterator[Figure]:
@@ -87,7 +90,8 @@ def _language_models(status: Status) -> Iterator[Figure]:
     figures: list[tuple[str, str, Values]] = [
         ("calls_total", "Calls charged, with retries.", {n: m.calls for n, m in models}),
         ("failures_total", "Calls that got no answer.", {n: m.failed for n, m in models}),
-        ("cost_total", "Calls times their price.", {n: m.cost for n, m in models}),
+        ("cost_total", "Money spent, at the task's prices.", {n: m.cost for n, m in models}),
+        ("saved", "Money saved against a call for every event.", {n: m.saved for n, m in models}),
         ("input_tokens_total", "As the endpoint counts them.", {n: m.input_tokens for n, m in models}),
         ("output_tokens_total", "As the endpoint counts them.", {n: m.output_tokens for n, m in models}),
         ("calls_available", "Calls that the budget allows now.", {n: c.available for n, c in calls}),
@@ -95,6 +99,21 @@ def _language_models(status: Status) -> Iterator[Figure]:
     ]
     for name, text, values in figures:
         yield f"llm_{name}", text, values, "labeller"
+
+
+def _cascade(cascade: CascadeStatus) -> Iterator[Figure]:
+    yield "deferred_ratio", "The share of recent events that were deferred.", cascade.deferred
+    yield "missed_calls_ratio", "The share of recent events that wanted a call and got none.", cascade.missed
+    if cascade.target:
+        yield "agreement_target_ratio", "The task's routing.agreement.", cascade.target
+        text = "The share of final labels that equal the labeller's."
+        yield "agreement_ratio", text, _bounds(cascade.agreement), "bound"
+        causes = {cause: cause == cascade.broken_by for cause in get_args(Shortfall)}
+        yield "agreement_broken_by", "1 for why the agreement is below its target.", causes, "cause"
+    if (found := cascade.accuracy) and found.checked >= FEWEST_FOR_A_VERDICT:
+        both = _bounds_by_name([("cascade", found.model), ("labeller", found.incumbent)])
+        text = "The accuracy of the final labels, and of the labeller alone."
+        yield "cascade_accuracy_ratio", text, both, "of", "bound"
 
 
 def _report(report: Report) -> Iterator[Figure]:

@@ -8,6 +8,7 @@ import math
 from msgspec.structs import astuple
 
 from labelsieve.asking.budgets import BudgetStatus
+from labelsieve.asking.cascade_record import CascadeStatus
 from labelsieve.assurance.accuracy import AuditedAccuracy
 from labelsieve.assurance.estimates import Estimate, mean
 from labelsieve.assurance.incumbent import FEWEST_FOR_A_VERDICT, IncumbentComparison
@@ -24,6 +25,11 @@ UNAUDITED_WORTH_SAYING = 0.01
 TOO_EARLY = "too early to say"
 
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+_SHORTFALLS = {
+    "cap": "because the labeller's rate or total allows too few calls",
+    "outage": "because the labeller did not answer in time",
+    "change": "because random calls found more disagreement than expected, so more events are deferred",
+}
 _WITHDRAWN = {
     "audits": "withdrawn, because audits found too many sure predictions wrong",
     "labellers": "suspended, because labellers began to disagree with sure predictions",
@@ -244,8 +250,63 @@ def reliability(labeller: LabellerStatus) -> str:
 
 
 def cost(status: Status) -> str:
-    """Who was paid what."""
+    """What the questions to people cost, in the unit of the budgets' prices."""
     return f"{status.cost['labeller']:,.10g} for labellers, {status.cost['expert']:,.10g} for the expert"
+
+
+def money(amount: float) -> str:
+    """An amount in the currency of the task's prices.
+
+    >>> money(1234.5), money(0.000123), money(0)
+    ('1,234.50', '0.00012', '0.00')
+    """
+    places = 1 - math.floor(math.log10(abs(amount))) if amount else 0
+    return f"{amount:,.{max(2, places)}f}"
+
+
+def bill(status: Status, name: str) -> str:
+    """What a language model has cost, and what the cascade has saved on it."""
+    used, events = status.language_models[name], status.totals.events
+    calls = counted(used.calls, "call")
+    if name == (status.report and status.report.cascade and status.report.cascade.labeller) and events:
+        calls += f" for {counted(events, 'event')}"
+    if not used.cost:
+        return calls + "; no price is set, or the endpoint reports no tokens" * bool(used.calls)
+    said = f"{calls}, costing {money(used.cost)}"
+    if used.saved is None or not events:
+        return said
+    if used.saved < 0:
+        return f"{said}; {money(-used.saved)} more than one call for every event"
+    return f"{said}; saved {money(used.saved)} ({1 - used.calls / events:.0%}) against calling on every event"
+
+
+def agreement(cascade: CascadeStatus) -> str:
+    """How closely the final labels follow the labeller, and whether that keeps the task's target."""
+    if cascade.target is None:
+        return "not measured, as the cascade spends its budget and has no target"
+    target = f"the target of {100 * cascade.target:g}%"
+    if cascade.agreement is None:
+        return f"unknown until {cascade.labeller} has answered"
+    verdict = f"below {target}, {_SHORTFALLS[cascade.broken_by]}" if cascade.broken_by else f"within {target}"
+    value, low, high = (100 * share for share in astuple(cascade.agreement))
+    return f"{value:.1f}% ({low:.1f} to {high:.1f}) of final labels equal {cascade.labeller}'s; {verdict}"
+
+
+def missed_calls(cascade: CascadeStatus) -> str | None:
+    if not cascade.missed_total:
+        return None
+    events = counted(cascade.missed_total, "event")
+    return f"{events} wanted a call and got none in time; {cascade.missed:.1%} of recent events"
+
+
+def cascade_accuracy(cascade: CascadeStatus) -> str | None:
+    """The accuracy of the final labels beside the labeller's own, if an expert has audited both."""
+    if (found := cascade.accuracy) is None:
+        return None
+    if found.checked < FEWEST_FOR_A_VERDICT:
+        return f"{TOO_EARLY}; it takes at least {counted(FEWEST_FOR_A_VERDICT - found.checked, 'more audit')}"
+    both = f"{interval(found.model)} right, and {cascade.labeller} alone {interval(found.incumbent)}"
+    return f"{both}; {points(found.difference)} on {counted(found.checked, 'audit')}"
 
 
 def _leads(quality: Quality) -> list[tuple[str, Estimate]]:

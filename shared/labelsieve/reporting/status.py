@@ -66,6 +66,9 @@ class Spending(Struct, frozen=True):
     input_tokens: int
     output_tokens: int
     cost: float
+    """In money, at the task's prices."""
+    saved: float | None = None
+    """If the task defers to it: what a call for every event would have cost, less `cost`."""
 
 
 class LabellerStatus(Struct, frozen=True):
@@ -93,7 +96,7 @@ class Status(Struct, frozen=True):
     task: str
     totals: Totals
     cost: dict[Role, float]
-    """Each role's price times its questions. The labellers' cost includes that of the language models."""
+    """Each role's price times its questions to people. Calls to language models are in `language_models`."""
     answers_by: dict[str, int]
     report: Report | None
     abstentions_by: dict[str, int] = {}
@@ -137,7 +140,6 @@ def read_status(task: Task, store: Store, *, with_withdrawn: bool = False) -> St
     totals = msgspec.convert(counters, Totals)
     models = spending(task, counters)
     cost = {role: task.budget.cost(role) * totals.charged(role) for role in ROLES}
-    cost["labeller"] += sum(found.cost for found in models.values())
     return Status(
         task=task.name,
         totals=totals,
@@ -158,7 +160,10 @@ def spending(task: Task, counters: Mapping[str, int]) -> dict[str, Spending]:
             counters.get(f"{CALLS_PREFIX}{name}:{what}", 0)
             for what in ("charged", "failed", "input_tokens", "output_tokens")
         )
-        found[name] = Spending(calls, failed, read, written, calls * settings.cost)
+        cost, saved = settings.bill(calls, read, written), None
+        if name == task.routing.defer and cost:
+            saved = cost / max(calls, 1) * counters.get("events", 0) - cost
+        found[name] = Spending(calls, failed, read, written, cost, saved)
     return found
 
 

@@ -94,7 +94,8 @@ class Scorer:
 
     def shortlist(self) -> Shortlist:
         """Return the events that were collected for the trainer, and start a new shortlist."""
-        shortlist = Shortlist(self._candidates.events(), join(self._sample), self._draws, self._unfamiliar)
+        found = self._candidates.events(), join(self._sample), self._draws, self._unfamiliar
+        shortlist = Shortlist(*found, calls=self.deferrer.take_counts() if self.deferrer else None)
         self._pool_room -= len(shortlist.candidates)
         self._start_shortlist()
         return shortlist
@@ -102,7 +103,7 @@ class Scorer:
     def _defer(self, events: Batch, probabilities: Floats | None, scores: Scores) -> Scores:
         if self.deferrer is None:
             return scores
-        return scores.deferring(self.deferrer.choose(events, probabilities, scores.sure))
+        return scores.deferring(*self.deferrer.choose(events, probabilities, scores.labels, scores.sure))
 
     def _start_shortlist(self) -> None:
         # The first shortlists fill the trainer's pool, as a topic's whole backlog may pass in a moment.

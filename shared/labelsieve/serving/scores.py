@@ -1,7 +1,7 @@
 """A release's predictions for a batch, the same on Kafka, in Python and from `predict`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 
 import numpy as np
@@ -54,7 +54,8 @@ class Scores:
     version: int
     deferred: Mapping[int, Deferral] | None = None
     """The events that wait for the language model, by row. None if the task does not defer."""
-    sources: list[str] | None = None
+    decisions: Mapping[int, Decision] = field(default_factory=dict)
+    """By row, what became of the events that wanted a call, as far as that is known."""
     reasons: Callable[[], list[list[Reason]]] | None = None
     """Works out each event's reasons. It is slow, so it is called only if the predictions are wanted."""
 
@@ -85,26 +86,25 @@ class Scores:
             release.version,
         )
 
-    def deferring(self, deferred: Mapping[int, Deferral]) -> "Scores":
-        return replace(self, deferred=deferred, sources=[MODEL] * len(self.labels))
+    def deferring(self, deferred: Mapping[int, Deferral], missed: Iterable[int]) -> "Scores":
+        return replace(self, deferred=deferred, decisions=dict.fromkeys(missed, Decision()))
 
     def decided(self, decisions: Mapping[int, Decision]) -> "Scores":
-        labels, confidences, tops = list(self.labels), list(self.confidences), list(self.probabilities)
-        sources = [MODEL] * len(labels)
+        labels, sure = list(self.labels), list(self.sure)
         for row, decision in decisions.items():
-            if decision.label is not None:
-                labels[row], confidences[row] = decision.label, decision.confidence
-                sources[row], tops[row] = decision.source, None
-        return replace(self, labels=labels, confidences=confidences, probabilities=tops, sources=sources)
+            if decision.label not in (None, labels[row]):
+                labels[row], sure[row] = decision.label, False
+        return replace(self, labels=labels, sure=sure, decisions={**self.decisions, **decisions})
 
     def predictions(
         self, events: Batch, fields: Schema, positions: Iterable[Position | None]
     ) -> list[Prediction]:
         passed = map(fields.passed_through, events.records) if fields.pass_through else repeat(None)
         about = (events.ids, self.labels, self.confidences, repeat(self.version), positions, passed)
-        marks = (self.sure, self.unfamiliar, self.probabilities, *([self.sources] if self.sources else ()))
-        made = list(map(Prediction, *about, *marks))
+        sources = () if self.deferred is None else (repeat(MODEL),)
+        made = list(map(Prediction, *about, self.sure, self.unfamiliar, self.probabilities, *sources))
         for prediction, reasons in zip(made, self.reasons(), strict=True) if self.reasons else ():
-            # The model's reasons say nothing about a label that a labeller decided.
-            prediction.reasons = reasons if prediction.source in (None, MODEL) else None
+            prediction.reasons = reasons
+        for row, decision in self.decisions.items():
+            made[row] = decision.applied_to(made[row])
         return made

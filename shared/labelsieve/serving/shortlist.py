@@ -8,6 +8,7 @@ from msgspec import structs
 from labelsieve.assurance.draws import Draws
 from labelsieve.core.batch import EMPTY, Batch
 from labelsieve.core.messages import Event
+from labelsieve.serving.deferral import CallCounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Shortlist:
     unfamiliar: list[Event] = field(default_factory=list)
     published: bool = True
     """False for the rows of a file that is being labelled, whose predictions nobody sees."""
+    calls: CallCounts | None = None
 
     def events(self) -> list[Event]:
         drawn = (draw.event for draw in self.draws.lowest)

@@ -142,6 +142,10 @@ class LabellerSettings(Struct, frozen=True, kw_only=True):
     model: str
     key_env: str | None = None
     cost: Annotated[float, Meta(ge=0)] = 0.0
+    """The price of one call."""
+    input_price: Annotated[float, Meta(ge=0)] = 0.0
+    output_price: Annotated[float, Meta(ge=0)] = 0.0
+    """The prices of a million tokens that the model reads, and of a million that it writes."""
     total: Annotated[int, Meta(ge=0)] | None = None
     rate: str | None = None
     share: Share | None = None
@@ -163,6 +167,10 @@ class LabellerSettings(Struct, frozen=True, kw_only=True):
             raise ValueError('rate: set a rate, such as "5000/day", or a total; at first nothing is sure')
         _check("rate", self.rate, count_per_period)
         _check("timeout", self.timeout, seconds)
+
+    def bill(self, calls: int, input_tokens: int, output_tokens: int) -> float:
+        """The money that these calls cost."""
+        return calls * self.cost + (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
     @property
     def budget(self) -> Budget:
@@ -203,7 +211,9 @@ class Routing(Struct, frozen=True, kw_only=True):
     lapse: str = "3d"
     """After this much traffic with no audit or drift check answered, nothing is sure."""
     defer: str | None = None
-    """The labeller who decides the events that are not sure."""
+    """The labeller who decides the events that the model is least sure of."""
+    agreement: Annotated[float, Meta(ge=0.5, le=1)] = 0.95
+    """The share of final labels that must equal that labeller's. At 1, the cascade spends all its budget."""
     wait: str = "30s"
     """The longest that a prediction waits for that labeller."""
 
@@ -214,6 +224,11 @@ class Routing(Struct, frozen=True, kw_only=True):
             raise ValueError(
                 "held_out_is_representative: a file's labels say nothing of agreement with a labeller"
             )
+
+    @property
+    def agreement_target(self) -> float | None:
+        """The agreement that the cascade certifies, or None if it promises none."""
+        return self.agreement if self.defer and self.agreement < 1 else None
 
 
 class Desk(Struct, frozen=True, kw_only=True):

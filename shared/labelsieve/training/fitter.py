@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.messages import Vote
+from labelsieve.core.values import keep_latest
 from labelsieve.inputs.records import MAX_FEATURES
 from labelsieve.learners import learner_for
 from labelsieve.learners.base import Case, Model
@@ -75,8 +75,7 @@ class Fitter:
         self._taught = self._ledger.length
         if self._ledger.task.labellers:
             self.latest |= {case.key: (case.votes, case.trusted) for case in cases}
-            for key in list(islice(self.latest, max(0, len(self.latest) - CASES_COMPARED))):
-                del self.latest[key]
+            keep_latest(self.latest, CASES_COMPARED)
 
     def fit(self, *, thoroughly: bool = False) -> None:
         """Bring `model` up to date. With `thoroughly`, also do the slow fitting that was put off."""

@@ -5,6 +5,7 @@ from msgspec import structs
 
 from labelsieve.asking.asker import Asker
 from labelsieve.assurance.accuracy import AuditedAccuracy, audited_accuracy, steady_estimate
+from labelsieve.assurance.audit_log import Audit
 from labelsieve.assurance.certifier import Certifier
 from labelsieve.assurance.comparison import compare
 from labelsieve.assurance.estimates import OUT_OF_FOLD_EFFECT, Estimate, estimate
@@ -85,13 +86,20 @@ class Monitor:
             values[VERDICTS_ENTRY] = b"%d" % fitter.entry
             if fitter.model is None or fitter.model is not self._verdicts_by:
                 values[VERDICTS], self._verdicts_by = pack_verdicts(fitter.learner.verdicts()), fitter.model
+        if cascade := self._asker.cascade:
+            values |= cascade.record.unsaved(self._audits_of_truth())
         self._ledger.store.put(values | self._certifier.watch.stored() | self._curve.unsaved())
+
+    def _audits_of_truth(self) -> list[Audit]:
+        audits = self._certifier.audits
+        return audits.within_window(self._ledger.store.now()) if self._audits_tell_truth else []
 
     def _report(
         self, release: Release | None, pinned: Release | None, fitter: Fitter, encoder: str | None
     ) -> Report:
         ledger, certifier, learner = self._ledger, self._certifier, fitter.learner
         now, seen, insight = ledger.store.now(), ledger.events_seen(), learner.insight()
+        cascade = self._asker.cascade
         audited = AuditedAccuracy(certifier.audits.window, 0, 0)
         if self._audits_tell_truth:
             audited = audited_accuracy(certifier.audits, ledger, learner)
@@ -129,5 +137,6 @@ class Monitor:
             student=insight.student,
             calls={name: model.status(now, seen) for name, model in self._asker.models.items()},
             comparison=compare(ledger.task, fitter.latest.items(), learner.verdicts()),
+            cascade=cascade.record.status(self._audits_of_truth()) if cascade else None,
             labels_learned=fitter.labels_learned(),
         )

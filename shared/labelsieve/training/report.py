@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from labelsieve.asking.budgets import BudgetStatus, CallStatus
+from labelsieve.asking.cascade_record import CascadeStatus
 from labelsieve.assurance.accuracy import AuditedAccuracy
 from labelsieve.assurance.comparison import ClassComparison
 from labelsieve.assurance.estimates import Estimate
@@ -73,6 +74,7 @@ class Report(Struct, frozen=True):
     better_model: BetterModel | None = None
     calls: dict[str, CallStatus] = {}
     comparison: list[ClassComparison] = []
+    cascade: CascadeStatus | None = None
     labels_learned: int | None = None
     """How many answers and trusted labels the latest model was fitted on, as the learner counts them."""
 

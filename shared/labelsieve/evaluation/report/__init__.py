@@ -2,11 +2,14 @@
 
 import base64
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from jinja2 import PackageLoader
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from labelsieve.core.errors import InputError
@@ -19,8 +22,13 @@ from labelsieve.task import Task
 LABELLERS_SHOWN = 8
 
 
-def write_report(result: Result, task: Task, path: Path) -> None:
-    """Write what is sure, the learning curves, the wrong answers caught and the cost."""
+def write_report(
+    result: Result, task: Task, path: Path, trade_offs: Mapping[float, Result] | None = None
+) -> None:
+    """Write what is sure, the learning curves, the wrong answers caught and the cost.
+
+    For a cascade, `trade_offs` has the results at other agreements.
+    """
     pages = templates(PackageLoader(__name__, "."))
     pages.filters["percent"] = lambda share: "unknown" if share is None else f"{share:.1%}"
     pages.filters["number"] = lambda number: f"{number:,.10g}"
@@ -28,6 +36,8 @@ def write_report(result: Result, task: Task, path: Path) -> None:
         result=result,
         task=task,
         curves=_curves(result.curve),
+        trade_offs=trade_offs,
+        trade_off_curves=trade_offs and _trade_off_curves(result, trade_offs),
         headlines=headlines(result.status),
         labellers=[one for one in result.status.labellers() if one.judged],
         labellers_shown=LABELLERS_SHOWN,
@@ -50,6 +60,41 @@ def _curves(curve: Sequence[Checkpoint]) -> str | None:
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return _encoded(figure)
+
+
+def _trade_off_curves(result: Result, trade_offs: Mapping[float, Result]) -> str:
+    """Accuracy and agreement against calls, as an SVG image in base 64."""
+    figure, panels = charts.panels(2, columns=2, size=(4.4, 2.9))
+    for panel, title, measure, alone in (
+        (panels[0], "Accuracy in the stream", attrgetter("stream_accuracy"), result.labeller_accuracy),
+        (panels[1], "Agreement with the labeller", attrgetter("agreement"), 1.0),
+    ):
+        own, *points = (
+            ((run.calls or 0) / run.events, measure(run)) for run in (result, *trade_offs.values())
+        )
+        panel.plot(*zip(*points, strict=True), color=charts.BLUE, marker="o", markersize=4, label="By target")
+        panel.plot(*own, color=charts.ORANGE, marker="D", linestyle="", label="This run")
+        panel.plot(1, alone or math.nan, color=charts.GREY, marker="s", linestyle="", label="Labeller alone")
+        for target, point in zip(trade_offs, points, strict=True):
+            if point[1] is not None:
+                panel.annotate(f"{target:g}", point, xytext=(5, -11), textcoords="offset points", fontsize=8)
+        panel.set(xlabel="Calls, as a share of the events", ylabel=title, xlim=(0, 1.05))
+        panel.margins(y=0.12)
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+        panel.legend(
+            loc="lower center",
+            bbox_to_anchor=(0.45, 1),
+            ncols=3,
+            frameon=False,
+            columnspacing=0.8,
+            handletextpad=0.3,
+        )
+    return _encoded(figure)
+
+
+def _encoded(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return base64.b64encode(image.getvalue()).decode()

@@ -23,6 +23,7 @@ GROUP = "labelsieve.classifiers"
 _BUILT_IN = {
     "gaussian-process": "gaussian_process.classifier:GaussianProcess",
     "naive-bayes": "naive_bayes.classifier:NaiveBayes",
+    "centroid": "centroid:NearestCentroid",
     "linear": "linear:Linear",
     "forest": "forest:Forest",
     "boosting": "boosting:Boosting",

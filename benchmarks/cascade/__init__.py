@@ -1,0 +1,1 @@
+"""What the cascade saves on recorded answers. docs/explanation/cascade.md has the figures."""
