@@ -128,11 +128,13 @@ def test_the_bill_is_in_money_and_apart_from_the_peoples_questions(endpoint):
     assert (used.cost, used.saved) == pytest.approx((calls * price, (150 - calls) * price))
     assert (metrics["llm_cost_total", "llm"], metrics["llm_saved", "llm"]) == (used.cost, used.saved)
     assert status.cost == {"labeller": 0, "expert": 0}
-    assert headlines(status)[2].answer == f"{sentences.money(used.cost)}, saving {sentences.money(used.saved)}"
+    assert (
+        headlines(status)[2].answer == f"{sentences.money(used.cost)}, saving {sentences.money(used.saved)}"
+    )
 
 
 def test_audits_judge_the_final_labels_beside_the_labellers_own(endpoint):
-    endpoint.rule = lambda event: "b" if truth(event) == "c" else truth(event)
+    endpoint.rule = lambda event: chequered(event) if int(abs(event["y"]) * 1000) % 2 else truth(event)
     with with_examples(cascade(endpoint, routing={"agreement": 1}, audit=1, total=160)) as loop:
         finals, audited = {}, []
         for seed in range(12):

@@ -46,6 +46,6 @@ def test_unlabelled_texts_widen_the_lead_of_the_right_class_and_survive_storing(
         classifier, data = fitted(np.arange(4), np.arange(4), unlabelled)
         logits = CentroidPredictor.load(*classifier.predictor.dump()).logits(new)
         leads.append(np.mean(logits[np.arange(40), truths] - logits.mean(axis=1)))
-    assert leads[1] > leads[0] + 1
+    assert leads[1] > leads[0] + 0.5
     classifier.update(replace(data, labels=np.array([1, 0, 2, 3])), np.arange(2))
     assert classifier.predictor.logits(new)[:10, 1].mean() > logits[:10, 1].mean()

@@ -19,7 +19,9 @@ class Calibration(Struct, frozen=True):
     shift: float = 0.0
 
     @classmethod
-    def fit(cls, confidences: Floats, right: Bools, weights: Floats, spreads: Floats = PRIOR_SPREADS) -> "Calibration":
+    def fit(
+        cls, confidences: Floats, right: Bools, weights: Floats, spreads: Floats = PRIOR_SPREADS
+    ) -> "Calibration":
         """Fit the slope and the shift to weighted audits, by Newton's method from a prior of no change."""
         # Weights are scaled to their effective number, so that the prior counts as it would with equal ones.
         weights = weights * weights.sum() / max(float(weights @ weights), np.finfo(float).tiny)

@@ -99,4 +99,6 @@ def _cost(status: Status) -> Headline:
         bills.append(f"The cascade's accuracy: {accuracy}")
     bills += [f"People, apart from that: {sentences.cost(status)}"] if people else []
     calls = sentences.counted(sum(m.calls for m in models.values()), "call")
-    return Headline(question, answer if spent else calls, ". ".join(bills), bool(cascade and cascade.broken_by))
+    return Headline(
+        question, answer if spent else calls, ". ".join(bills), bool(cascade and cascade.broken_by)
+    )

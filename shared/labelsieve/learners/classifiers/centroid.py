@@ -16,13 +16,14 @@ from labelsieve.features.space import FeatureSpace
 from labelsieve.learners.classifiers.base import Classifier, FittedClassifier, TrainingSet, nested, under
 from labelsieve.learners.probabilities import softmax
 
-LOGITS_PER_COSINE = 20.0
-"""The usual scale for sentence vectors. The committee fits its own, so this only sets how soft EM is."""
-EM_STEPS = 2
+LOGITS_PER_COSINE = 8.0
+"""The same scale as the Gaussian process, so that the two start with an equal say."""
+EM_STEPS, EM_SHARPNESS = 2, 20.0
+"""EM assigns events by a softmax of this multiple of their cosines, the usual one for sentence vectors."""
 UNLABELLED = 2000
 """How many of the latest unlabelled events EM uses. Each has to be encoded."""
-MAX_ROWS = 5000
-"""With more labels a single mean for each class is too coarse, and every update reads all the rows."""
+MAX_ROWS_PER_CLASS = 25
+"""With more labels, one mean for each class is too coarse, and would hold back the learning of exceptions."""
 SHORTEST = 0.1
 """A sum of vectors that is shorter than this stands for a class with no rows, and is not scaled up."""
 
@@ -56,7 +57,8 @@ class NearestCentroid(Classifier):
     quick = True
 
     def suits(self, data: TrainingSet) -> bool:
-        return self.options.encoder != TFIDF and data.events.texts is not None and len(data) <= MAX_ROWS
+        has_vectors = self.options.encoder != TFIDF and data.events.texts is not None
+        return has_vectors and len(data) <= MAX_ROWS_PER_CLASS * data.classes
 
     def fit(self, data: TrainingSet) -> None:
         typical, unlabelled = data.typical(), data.unlabelled.pick(range(len(data.unlabelled))[-UNLABELLED:])
@@ -70,7 +72,7 @@ class NearestCentroid(Classifier):
         weights[data.audited] = 0
         known = sums = _summed(data.labels, weights, self._vectors, data.classes)
         for _ in range(EM_STEPS):
-            self._shares = softmax(LOGITS_PER_COSINE * self._others @ _directions(sums).T)
+            self._shares = softmax(EM_SHARPNESS * self._others @ _directions(sums).T)
             self._shares *= np.bincount(data.labels, weights, data.classes) > 0
             sums = known + self._unlabelled_sums(data)
         self.update(data, np.arange(len(data)))
