@@ -64,7 +64,7 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args: { EXTRAS: "${EXTRAS:-services}" }
-    command: labelsieve serve topics
+    command: labelsieve serve topics --refuse-keys # Every service mounts the task's folder.
     depends_on:
       kafka: { condition: service_healthy }
 
@@ -91,8 +91,6 @@ services:
     env_file:
       - *defaults
       - *settings
-      - { path: "${TASK_FOLDER:-.}/llm.env", required: false }
-      # Keys belong here, since every service can read the task's folder.
       - { path: "${KEYS_FOLDER:-.}/llm.env", required: false }
 
   # For a task with [label_studio]: add `--profile label-studio`. Only this service is given the token.
@@ -104,7 +102,6 @@ services:
     env_file:
       - *defaults
       - *settings
-      - { path: "${TASK_FOLDER:-.}/label-studio.env", required: false }
       - { path: "${KEYS_FOLDER:-.}/label-studio.env", required: false }
 
   prometheus:

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from labelsieve.task import Task
+from tests.support import command
 from tests.support.compose import DEMO, OWN_TASK, ROOT, config, is_ours, linter, run_config
 
 DATA_FOLDERS = {
@@ -107,10 +108,21 @@ def test_an_own_task_has_no_simulators_and_none_of_the_demos_data(tmp_path: Path
 
 def test_only_the_language_models_service_is_given_their_keys(tmp_path: Path) -> None:
     (tmp_path / "llm.env").write_text("LLM_API_KEY=secret\n")
-    services = config(OWN_TASK, TASK_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm")["services"]
+    services = config(OWN_TASK, TASK_FOLDER="/task", KEYS_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm")[
+        "services"
+    ]
     assert [name for name, service in services.items() if "secret" in str(service)] == ["llm-labeller"]
     assert services["llm-labeller"]["command"] == ["labelsieve", "serve", "llm-labeller"]
     assert services["llm-labeller"]["environment"]["LABELSIEVE_REDIS"] == "redis://redis:6379/0"
+
+
+def test_nothing_starts_while_keys_lie_in_the_tasks_folder(tmp_path: Path) -> None:
+    (tmp_path / "llm.env").write_text("LLM_API_KEY=secret\n")
+    (tmp_path / "task.toml").write_text('name = "t"\n')
+    services = config(OWN_TASK, TASK_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm")["services"]
+    assert "secret" not in str(services)
+    refusal = command.run(*services["topics"]["command"][1:], "--task", tmp_path / "task.toml", code=1)
+    assert "llm.env is in the task's folder" in refusal.output
 
 
 def test_keys_are_in_no_folder_that_a_service_mounts(tmp_path: Path) -> None:
@@ -129,7 +141,9 @@ def test_keys_are_in_no_folder_that_a_service_mounts(tmp_path: Path) -> None:
 
 def test_only_label_studios_service_is_given_its_token(tmp_path: Path) -> None:
     (tmp_path / "label-studio.env").write_text("LABELSIEVE_LABEL_STUDIO_TOKEN=secret\n")
-    services = config(OWN_TASK, TASK_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm,label-studio")["services"]
+    services = config(
+        OWN_TASK, TASK_FOLDER="/task", KEYS_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm,label-studio"
+    )["services"]
     assert [name for name, service in services.items() if "secret" in str(service)] == ["label-studio"]
     assert services["label-studio"]["command"] == ["labelsieve", "serve", "label-studio"]
 

@@ -181,7 +181,7 @@ class Cascade:
         keep_latest(self._called, SHARED_CALLS)
 
     def _shown(self, event: Event) -> str:
-        return fingerprint(self._ledger.schema.shown(event.data))
+        return fingerprint(self._ledger.schema.identity(event.data))
 
     def _notes(self, deferral: Deferral, seen: int) -> Notes:
         """A call about a randomly drawn event also serves `sure`, as an audit or as a drift check."""

@@ -62,7 +62,7 @@ class NearestCentroid(Classifier):
 
     def fit(self, data: TrainingSet) -> None:
         typical, unlabelled = data.typical(), data.unlabelled.pick(range(len(data.unlabelled))[-UNLABELLED:])
-        space = FeatureSpace.fit(typical, self.options.encoder)
+        space = FeatureSpace.fit(typical, self.options.encoders)
         self.predictor = CentroidPredictor(space, space.transform(typical).dense.mean(axis=0), np.empty(0))
         self._vectors = self.predictor.vectors(data.events)
         self._others = self.predictor.vectors(unlabelled) if len(unlabelled) else self._vectors[:0]
