@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from labelsieve.core.errors import LabelsieveError
+from labelsieve.core.errors import LabelsieveError, OptionError
 from labelsieve.runtime.extras import needing_services
 
 from .clean import clean
@@ -25,6 +25,8 @@ class _Commands(click.Group):
         try:
             with needing_services():
                 return super().invoke(ctx)
+        except OptionError as error:
+            raise click.UsageError(str(error)) from None
         except LabelsieveError as error:
             raise click.ClickException(str(error)) from None
 

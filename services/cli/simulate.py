@@ -1,7 +1,6 @@
 """`labelsieve demo` and `labelsieve simulate`."""
 
 import math
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,28 +12,26 @@ from msgspec import structs
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from labelsieve.core.classes import Classes
 from labelsieve.core.messages import MODEL, Prediction
-from labelsieve.core.values import fold, leaves
-from labelsieve.features import TFIDF
+from labelsieve.evaluation.options import (
+    DEFAULT_EXPERT_LABELS,
+    EXPERT_LABELS_TO_AUDIT,
+    REPORT_POINTS,
+    budgeted,
+    check_incumbent,
+    open_dataset,
+    overruled_task,
+)
 from labelsieve.inputs.files import load_file
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled, is_sorted_by_class
 from labelsieve.inputs.schema import Schema
 from labelsieve.learners import LEARNERS
-from labelsieve.ledger.change_checks import listed
 from labelsieve.task import Input, Task
 
 from .options import DATA, FILE, FOLDER, json_option, load_task
 from .schema import overruled, read_table, schema_options
 from .summary import print_result
-
-DEFAULT_LABEL_SHARE = 0.1
-MAX_DEFAULT_LABELS = 2000
-DEFAULT_EXPERT_LABELS = 20
-EXPERT_LABELS_TO_AUDIT = 300
-"""Certifying a precision, or telling two systems apart, takes a few hundred audits."""
-REPORT_POINTS = 20
 
 _COUNT = click.IntRange(min=0)
 
@@ -127,28 +124,29 @@ def simulate(
 ) -> None:
     """Run the loop on a labelled FILE or a named dataset, with a simulated labeller and expert."""
     from labelsieve.evaluation import simulate as simulation
-    from labelsieve.evaluation.cascade import COMPARED_AGREEMENTS, cascading, trade_offs
+    from labelsieve.evaluation.cascade import COMPARED_AGREEMENTS, trade_offs
 
     if report:
         _check_writable(report)
     task = load_task(task_file) if task_file else Task(name="simulation", input=Input(infer=True))
-    task, data, test = _open(file, _overrule(task, **overrides))
-    _check_incumbent(file, task.input, data)
+    task, data, test = _open(file, overruled_task(task, **overrides))
+    check_incumbent(file, task.input, data)
     test = load_file(test_file, Schema(task.input)) if test_file else test
     if test is not None and not any(test.labels):
         raise click.ClickException(f"{test_file}: no row has a {task.input.label!r}")
     if overrides["shuffle"] is None and not task.simulation.shuffle and is_sorted_by_class(data.labels):
         click.echo(f"{file} is sorted by class, so it is shuffled. --no-shuffle keeps its order.", err=True)
         task = structs.replace(task, simulation=structs.replace(task.simulation, shuffle=True))
-    if task_file is None:
-        if labels is None and not agreement:
-            labels = min(MAX_DEFAULT_LABELS, round(DEFAULT_LABEL_SHARE * len(data)))
-        needs_audits = task.audit.share and (overrides["precision"] or task.input.incumbent)
-        default = EXPERT_LABELS_TO_AUDIT if needs_audits else DEFAULT_EXPERT_LABELS
-        expert_labels = default if expert_labels is None else expert_labels
-    task = simulation.spread(task, len(data), labels=labels, expert_labels=expert_labels)
-    if cascade or agreement or task.routing.defer:
-        task = cascading(task, labels, agreement)
+    task = budgeted(
+        task,
+        len(data),
+        labels,
+        expert_labels,
+        has_budgets=bool(task_file),
+        certifying=bool(overrides["precision"]),
+        cascade=cascade,
+        agreement=agreement,
+    )
     if any(data.answers) and overrides["noise"] is not None:
         click.echo(
             f"Warning: the answers that {file} records are replayed, so --noise does nothing.", err=True
@@ -170,6 +168,7 @@ def simulate(
             test,
             state=state,
             curve_points=REPORT_POINTS if report else 0,
+            explain=bool(report),
             on_progress=lambda events: progress.update(bar, completed=events),
             on_predictions=write,
         )
@@ -206,7 +205,6 @@ def demo(context: click.Context, seed: int, state: Path | None, as_json: bool) -
 
 def _open(source: str, task: Task) -> tuple[Task, Labelled | IndexedFile, Labelled | None]:
     """Read a file or dataset. Returns the task with its fields, the rows, and any test split."""
-    from labelsieve.evaluation.datasets import load_dataset
     from labelsieve.inputs.datasets import is_dataset, split_files
 
     files = (Path(source), None) if not is_dataset(source) else task.input.infer and split_files(source)
@@ -216,10 +214,7 @@ def _open(source: str, task: Task) -> tuple[Task, Labelled | IndexedFile, Labell
         return structs.replace(task, input=spec), data, test
     if overruled(task.input) != task.input:
         raise click.UsageError(f"the columns of {source} are fixed; options for them need a file")
-    dataset = load_dataset(source)
-    if task.input.infer and dataset.train.events.features == {"text"}:
-        task = structs.replace(task, input=structs.replace(task.input, text="text"))
-    return task, dataset.train, dataset.test
+    return open_dataset(source, task)
 
 
 @contextmanager
@@ -249,31 +244,6 @@ def _prediction_writer(
         yield write
 
 
-def _check_incumbent(source: str, spec: Input, data: Labelled | IndexedFile) -> None:
-    """Refuse an incumbent's column that the comparison could not use."""
-    if (column := spec.incumbent) is None:
-        return
-    if fold(column) == fold(spec.label):
-        raise click.UsageError(f"{column!r} holds the true labels, so it cannot also be the incumbent's")
-    fields, classes = Schema(spec), Classes(filter(None, set(data.labels)))
-    chunks = data.chunks() if isinstance(data, IndexedFile) else [data.events]
-    said, columns = set[str](), dict[str, None]()
-    for events in chunks:
-        said.update(filter(None, map(fields.incumbent_of, events.records)))
-        columns = columns or dict.fromkeys(
-            name for record in events.records[:1] for name, _ in leaves(record)
-        )
-        if any(map(classes.find, said)):
-            return
-    if said:
-        problem = (
-            f"holds {listed(sorted(said))}, and none is among the classes {listed(sorted(classes.names))}"
-        )
-    else:
-        problem = f"is missing or empty; the columns are {listed(sorted(columns))}"
-    raise click.ClickException(f"{source}: the incumbent's column {column!r} {problem}")
-
-
 def _check_writable(path: Path) -> None:
     """Check before a long run that the report can be written, leaving any existing file as it is."""
     if path.suffix.lower() not in (".html", ".htm"):
@@ -285,46 +255,3 @@ def _check_writable(path: Path) -> None:
             path.resolve().unlink()
     except OSError as error:
         raise click.ClickException(f"cannot write the report {path}: {error.strerror}") from None
-
-
-def _overrule(
-    task: Task,
-    *,
-    learner: str | None,
-    settings: Sequence[str] | None,
-    encoder: str | None,
-    audit_share: float | None,
-    precision: float | None,
-    label_column: str | None,
-    incumbent: str | None,
-    seed: int | None,
-    **simulation: Any,
-) -> Task:
-    # Another learner's options would not fit.
-    options = dict(task.learner) if learner in (None, task.learner_name) else {}
-    options |= {"name": learner} if learner else {}
-    if encoder:
-        if options.get("name", "sieve") != "sieve":
-            raise click.UsageError(f"--encoder is for the learner sieve, not {options['name']}")
-        # A folder's path is made absolute, because the state may be opened from another directory.
-        is_folder = encoder != TFIDF and Path(encoder).is_dir()
-        options["encoder"] = str(Path(encoder).absolute()) if is_folder else encoder
-    for setting in settings or ():
-        key, _, value = setting.partition("=")
-        try:
-            options |= tomllib.loads(setting)
-        except tomllib.TOMLDecodeError:
-            options[key.strip()] = value.strip()
-    incumbent = incumbent or task.input.incumbent
-    if audit_share is None:
-        audit_share = task.audit.share if precision or incumbent else 0.0
-    simulation["expert_delay"] = simulation["delay"]
-    return structs.replace(
-        task,
-        seed=task.seed if seed is None else seed,
-        learner=options,
-        input=structs.replace(task.input, label=label_column or task.input.label, incumbent=incumbent),
-        audit=structs.replace(task.audit, share=audit_share),
-        routing=structs.replace(task.routing, precision=precision or task.routing.precision),
-        simulation=structs.replace(task.simulation, **{k: v for k, v in simulation.items() if v is not None}),
-    )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from labelsieve import spark as spark
     from labelsieve.embedded.estimator import SieveClassifier
     from labelsieve.embedded.loop import Loop
+    from labelsieve.evaluation.experiment import SimulationResult, simulate
     from labelsieve.kafka.backlog import label_backlog as label_backlog
     from labelsieve.kafka.maintenance import maintain as maintain
     from labelsieve.kafka.maintenance import predictor_for as predictor_for
@@ -42,10 +43,12 @@ _ON_DEMAND = {
     "Predictions": "serving.predictions",
     "Predictor": "serving.predictor",
     "SieveClassifier": "embedded.estimator",
+    "SimulationResult": "evaluation.experiment",
     "clean": "maintenance.cleaning",
     "label_backlog": "kafka.backlog",
     "maintain": "kafka.maintenance",
     "predictor_for": "kafka.maintenance",
+    "simulate": "evaluation.experiment",
 }
 
 __all__ = [
@@ -78,12 +81,14 @@ __all__ = [
     "RoutingStatus",
     "Scores",
     "SieveClassifier",
+    "SimulationResult",
     "Status",
     "StoreError",
     "Task",
     "TaskError",
     "Totals",
     "clean",
+    "simulate",
 ]
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from labelsieve import Loop, Predictor, Task
+from labelsieve import Loop, Predictor, SieveClassifier, Task
 from labelsieve.serving import backfill
 from labelsieve.serving.model_file import ModelFile
 from tests.support.command import run
@@ -64,6 +64,15 @@ def test_a_partitions_value_is_a_column(model, tmp_path):
         write(tmp_path / f"in/amount={amount}/part.parquet", pa.table({"body": ["refund"], "plan": ["pro"]}))
     lines = run("predict", tmp_path / "in", "--model", model).stdout.splitlines()
     assert [json.loads(line)["label"] for line in lines] == ["billing", "fraud"]
+
+
+def test_a_blank_row_does_not_stop_the_job(tmp_path):
+    SieveClassifier().fit(TABLE.select(["amount"]), TEAMS).export(model := tmp_path / "amounts.labelsieve")
+    for name, amounts in {"a": [900, None], "b": [None]}.items():
+        write(tmp_path / f"in/{name}.parquet", pa.table({"amount": pa.array(amounts, pa.float64())}))
+    first, *blank = map(json.loads, run("predict", tmp_path / "in", "--model", model).stdout.splitlines())
+    assert first["label"] == "fraud"
+    assert blank[0]["confidence"] == blank[1]["confidence"] < first["confidence"]
 
 
 def test_workers_give_the_same_rows_in_order_and_name_a_bad_one(model, tmp_path, monkeypatch):

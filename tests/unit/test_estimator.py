@@ -1,6 +1,7 @@
 """`SieveClassifier`, as scikit-learn and a data scientist use it."""
 
 import pickle  # noqa: TID251 (the test's own estimator goes there and back)
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,10 @@ def test_equal_rows_from_several_labellers_are_one_event():
     assert model.reliability_["guesser"] < 0.7 < 0.9 < model.reliability_["a"]
 
 
-@pytest.mark.parametrize("classes", [[False, True], [-1, 1], [1.0, 2.0], ["A", "a"], ["01", "1"]])
+@pytest.mark.parametrize(
+    "classes",
+    [[False, True], [-1, 1], [1.0, 2.0], ["A", "a"], ["01", "1"], [date(2024, 1, 1), date(2024, 1, 2)]],
+)
 def test_labels_come_back_in_their_own_type(classes):
     found = (
         SieveClassifier()
@@ -111,6 +115,14 @@ def test_partial_fit_keeps_earlier_rows_through_a_pickle_and_takes_a_new_class()
         assert each.score(X, truth) > 0.98
         assert np.array_equal(each.predict_proba(X).argmax(axis=1), each.predict(X))
     assert not hasattr(clone(model), "classes_")
+
+
+def test_a_blank_row_is_learned_and_predicted_and_a_narrow_type_is_kept():
+    X, truth = blobs(60)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    frame.loc[0] = None
+    found = SieveClassifier().fit(frame, truth.astype(np.int8)).predict(frame)
+    assert (found.dtype, found[1:].tolist()) == (np.int8, truth[1:].tolist())
 
 
 def test_an_exported_estimator_predicts_the_same(tmp_path):

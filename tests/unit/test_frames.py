@@ -1,5 +1,6 @@
 """Data frames and iterables, wherever Python passes records."""
 
+import html
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import pytest
 
 import labelsieve
 from labelsieve import InputError, Loop, Task
+from tests.support.command import run_json
 from tests.support.tickets import tickets
 
 ROWS, TEAMS = tickets(120)
@@ -99,3 +101,35 @@ print(model.explain([{"size": 12}]).to_frame()["label"].to_pylist())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "['b']\n", done.stderr
+
+
+def test_simulate_gives_what_the_command_gives_and_shows_its_report(tmp_path):
+    frame = pd.DataFrame(ROWS).assign(team=TEAMS).rename(columns={"amount": "<b>amount"})
+    frame.to_parquet(file := tmp_path / "rows.parquet")
+    result = labelsieve.simulate(frame, frame, label="team", labels=30, noise=0.1, seed=3)
+    options = "--label", "team", "--labels", 30, "--noise", 0.1, "--seed", 3
+    printed = run_json("simulate", file, "--test", file, *options)
+    for name in ("labels", "expert_labels", "stream_accuracy", "test_accuracy", "cost"):
+        assert getattr(result, name) == printed[name]
+    assert result.to_frame()["labels"].iloc[-1] == 30
+    assert set(list(result.importances)[:2]) == {"body", "<b>amount"}
+    result.write_report(report := tmp_path / "report.html")
+    fields = report.read_text().partition("Fields that matter")[2]
+    assert "&lt;b&gt;amount" in fields
+    assert html.escape(fields) in result._repr_html_()
+    for options, message in [
+        ({"nois": 0}, "did you mean 'noise'"),
+        ({"noise": 2}, "will not do"),
+        ({"labels": TEAMS}, "label="),
+    ]:
+        with pytest.raises(labelsieve.LabelsieveError, match=message):
+            labelsieve.simulate(frame, label="team", **options)
+
+
+def test_a_status_and_its_report_show_themselves_with_names_as_text():
+    with new_loop() as loop:
+        assert "There is no model until" in loop.status()._repr_html_()
+        loop.maintenance.import_labels(ROWS, TEAMS, labeller="<script>")
+        status = loop.status()
+    assert "&lt;script&gt;" in status._repr_html_()
+    assert status.report.carriers() in status.report._repr_html_()

@@ -9,6 +9,10 @@ class TaskError(LabelsieveError):
     """A task file, an option or a setting is wrong."""
 
 
+class OptionError(TaskError):
+    """Two options contradict each other."""
+
+
 class InputError(LabelsieveError):
     """A file, record or message cannot be used."""
 

@@ -110,8 +110,15 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is_first, X = not self.__sklearn_is_fitted__(), list(X) if isinstance(X, Iterator) else X
         with _as_value_errors():
             labels = _read_labels(y)
+            kind = getattr(y, "dtype", None) if is_first else self.classes_.dtype
             known = [] if is_first else self.classes_.tolist()
             classes = _classes([*known, *labels, *(() if classes is None else _read_labels(classes))])
+            if (
+                isinstance(kind, np.dtype)
+                and kind.kind == classes.dtype.kind
+                and np.array_equal(classes.astype(kind), classes)
+            ):
+                classes = classes.astype(kind)
             names = {label: _name(label) for label in classes.tolist()}
             given = [names.get(label) for label in labels]
             if is_first and not any(given):
@@ -133,7 +140,9 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             cleaner = self._cleaner or self._taught_again()
             # A learner's classes only grow at their end, whereas `classes_` is sorted.
             self._names = tuple(dict.fromkeys([*self._names, *names.values()]))
-            verdicts = cleaner.learn(lesson.events, lesson.votes, lesson.trusted, self._names)
+            verdicts = cleaner.learn(
+                lesson.events, lesson.votes, lesson.trusted, self._names, thoroughly=is_first
+            )
         self._cleaner = cleaner
         self._lessons.append(lesson)
         self._labellers |= {as_text(name) or NAMELESS: name for name in labellers if as_text(name)}
@@ -198,7 +207,7 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
 
     def _new_task(self, reader: FeatureReader, classes: list[str]) -> Task:
-        costs = {_name(plain_value(label)): cost for label, cost in (self.miss_costs or {}).items()}
+        costs = {_name(label): cost for label, cost in (self.miss_costs or {}).items()}
         for name in costs.keys() - set(classes):
             raise TaskError(f"miss_costs: {name!r} is not among the classes")
         # With no costs the learner would favour rare classes, and `predict` would leave `predict_proba`.
@@ -257,15 +266,18 @@ def _read_labels(y: Any) -> list[Any]:
     for value in values:
         if isinstance(value, complex) or (isinstance(value, float) and np.isinf(value)):
             raise InputError(f"Complex data not supported, and nor is infinity: y holds {value}")
-    return [None if read_label(value) is None else plain_value(value) for value in values]
+    own = (value.item() if isinstance(value, np.generic) else value for value in values)
+    return [None if read_label(value) is None else value for value in own]
 
 
 def _classes(labels: Iterable[Any]) -> NDArray[Any]:
     """The distinct labels, sorted."""
-    distinct = set(labels) - {None}
-    if len({isinstance(label, str) for label in distinct}) > 1:
-        raise InputError("the labels mix text and numbers; give them all one type")
-    classes = np.array(sorted(distinct))
+    try:
+        classes = np.array(sorted(set(labels) - {None}))
+    except TypeError:
+        raise InputError(
+            "the labels cannot be sorted, as when they mix text and numbers; give them one type"
+        ) from None
     if classes.dtype.kind == "f":
         check_classification_targets(classes)
     if len(classes) > MAX_CLASSES:
@@ -275,7 +287,7 @@ def _classes(labels: Iterable[Any]) -> NDArray[Any]:
 
 def _name(label: Any) -> str:
     """The text by which the learner, and an exported model, know a class."""
-    return str(label) if isinstance(label, str | bool) else as_text(label) or ""
+    return str(label) if isinstance(label, str | bool) else read_label(label) or ""
 
 
 def _for_each_row(value: Any, rows: int, what: str) -> list[Any]:
@@ -293,7 +305,7 @@ def _lesson(
     sources = [None if flag else name for name, flag in zip(labellers, trust, strict=True)]
     places = firsts = list(range(len(events)))
     if len(set(sources)) > 1:
-        columns = [*events.categories.values(), *filter(None, [events.texts])]
+        columns = [*events.categories.values(), *filter(None, [events.texts, events.images])]
         numbers: dict[object, int] = {}
         repeats: Counter[object] = Counter()
         places, firsts = [], []

@@ -30,6 +30,7 @@ from labelsieve.inputs.replay import arrange, check_labels, example_rows
 from labelsieve.ledger.ledger import all_histories
 from labelsieve.ledger.store import Span
 from labelsieve.reporting.status import Status, spending
+from labelsieve.serving.explanations import field_importances
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
@@ -42,6 +43,8 @@ MAX_STEP = 4096
 MAX_STEPS_THAT_ASK = 2500
 DEFAULT_STEP = 16
 MIN_CASCADE_STEP = 5
+EVENTS_EXPLAINED = 200
+"""On how many events the fields' importances are measured. It gives them to within about three points."""
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +123,8 @@ class Result:
     """The true share of final labels that equal that labeller's, among the events that it would label."""
     labeller_accuracy: float | None = None
     """The accuracy in the stream that a call for every event would have had."""
+    importances: dict[str, float] = field(default_factory=dict)
+    """If it was asked for, by field: the mean share of an event's probability that moves without it."""
 
 
 def spread(task: Task, events: int, *, labels: int | None, expert_labels: int | None) -> Task:
@@ -145,6 +150,7 @@ def simulate(
     state: Path | None = None,
     step: int | None = None,
     curve_points: int = 0,
+    explain: bool = False,
     on_progress: Callable[[int], None] | None = None,
     on_predictions: Callable[[list[Prediction]], None] | None = None,
 ) -> Result:
@@ -186,6 +192,7 @@ def simulate(
             run.routed,
             run.test_routing(),
             *run.deferred(),
+            importances=run.importances() if explain else {},
         )
 
 
@@ -359,6 +366,13 @@ class _Run(Loop):
             if self._answers:
                 self._now = self._answers[0][0]
         self.trainer.fit(thoroughly=True)
+
+    def importances(self) -> dict[str, float]:
+        if (release := self.trainer.release) is None:
+            return {}
+        data = self.test or self._data
+        rows = np.unique(np.linspace(0, len(data) - 1, EVENTS_EXPLAINED).astype(int)).tolist()
+        return field_importances(release, data.take(rows).events)
 
     def test_routing(self) -> Routed | None:
         if self.test is None or (release := self.trainer.release) is None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -50,6 +51,8 @@ class Frame:
     """What error messages call it."""
     rows_before: int = 0
     """If it is a part of a larger table, how many rows of that come before it."""
+    folder: Path | None = None
+    """If it is a part of a file, the folder under which its rows may name images."""
 
     def __str__(self) -> str:
         return self.name

@@ -70,13 +70,13 @@ class KafkaMaintenance(Maintenance):
 
 @contextmanager
 def maintain(task: Task) -> Iterator[Maintenance]:
-    """For the task in Redis. Changes need a running learner."""
+    """The `Maintenance` of a task on Kafka, for a `with` block. Changes need a running learner."""
     with closing(existing_store(task)) as store:
         yield KafkaMaintenance(task, store, partial(_send, Topics(task).changes, store))
 
 
 def predictor_for(task: Task) -> Predictor:
-    """For the task in Redis."""
+    """A `Predictor` that follows the latest model of a task on Kafka."""
     return Predictor(existing_store(task))
 
 

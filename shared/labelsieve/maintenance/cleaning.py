@@ -69,8 +69,13 @@ class Cleaner:
         votes: Sequence[tuple[Vote, ...]],
         trusted: Sequence[str | None],
         classes: tuple[str, ...],
+        *,
+        thoroughly: bool = True,
     ) -> list[Verdict]:
-        """Learn more events, and return a verdict on each. One with no label gets the model's prediction."""
+        """Learn more events, and return a verdict on each. One with no label gets the model's prediction.
+
+        Unless it learns `thoroughly`, a few events are added to the present fit, as on a stream.
+        """
         keys = [str(self._count + row) for row in range(len(events))]
         cases = [
             Case(key, events.span(row, row + 1), 0, votes[row], trusted[row]) for row, key in enumerate(keys)
@@ -82,7 +87,7 @@ class Cleaner:
             # A sample that is spread evenly stays a fair one if the rows are sorted.
             step = len(unlabelled) // max(1, self.learner.sample_size) + 1
             self.learner.observe(events.pick(unlabelled[::step]))
-        self.learner.finish()
+        (self.learner.finish if thoroughly else self.learner.fit)()
         judged, model = self.learner.verdicts(), self.learner.model()
         found = {row: Verdict(label, 1.0, 0.0, suspect=False) for row, label in enumerate(trusted) if label}
         found |= {row: verdict for row, key in enumerate(keys) if (verdict := judged.get(key))}

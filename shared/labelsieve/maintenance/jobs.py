@@ -116,6 +116,7 @@ class Maintenance:
             self._change("exclude", labeller)
 
     def include(self, labeller: str) -> None:
+        """Learn again from a labeller who was excluded."""
         if self._labeller(labeller).excluded:
             self._change("include", labeller)
 
@@ -129,6 +130,7 @@ class Maintenance:
             self._change("add", into=(tidy(name),))
 
     def rename_class(self, old: str, new: str) -> None:
+        """Give a class another name. Its labels follow it."""
         self._change("rename", self._class(old), (tidy(new),))
 
     def merge_classes(self, name: str, into: str) -> None:
@@ -136,6 +138,7 @@ class Maintenance:
         self._change("merge", self._class(name), (self._class(into),))
 
     def remove_class(self, name: str) -> None:
+        """Remove a class, and set its labels aside."""
         self._change("remove", self._class(name))
 
     def split_class(self, old: str, into: Sequence[str]) -> None:
@@ -161,6 +164,7 @@ class Maintenance:
         self._change("pin", version=version, entry=models[version].entry)
 
     def unpin(self) -> None:
+        """Serve the latest model again."""
         if self._changes().pinned is not None:
             self._change("unpin")
 

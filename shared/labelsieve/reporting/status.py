@@ -93,6 +93,8 @@ class LabellerStatus(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
+    """How a task stands: its totals, its cost and the trainer's report."""
+
     task: str
     totals: Totals
     cost: dict[Role, float]
@@ -105,6 +107,11 @@ class Status(Struct, frozen=True):
     """The task's `routing.reference`, or None if it draws no audits."""
     incumbent: str | None = None
     """The task's `input.incumbent`."""
+
+    def _repr_html_(self) -> str:
+        from labelsieve.reporting.notebook import status_html  # Jinja is slow to import.
+
+        return status_html(self)
 
     def labellers(self) -> list[LabellerStatus]:
         """Everyone who has answered, busiest first."""

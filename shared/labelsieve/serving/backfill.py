@@ -27,7 +27,7 @@ from joblib import cpu_count  # noqa: TID251 (it respects a container's limit, a
 from threadpoolctl import threadpool_limits
 
 from labelsieve.core.batch import Batch, in_parts
-from labelsieve.core.errors import InputError, LabelsieveError
+from labelsieve.core.errors import InputError, LabelsieveError, TaskError
 from labelsieve.core.image_files import holds_images
 from labelsieve.core.messages import Prediction
 from labelsieve.inputs.files import naming, read_file
@@ -119,7 +119,7 @@ def predict_files(
         if workers > 1 and monotonic() - started > SECONDS_ALONE:
             yield from _in_workers(model, chain([frame], frames), encode, workers)
         else:
-            yield _predict(predictor, Path(frame.name), predictor.read(frame), encode)
+            yield _predict_frame(predictor, frame, encode)
 
 
 def _frames(files: InputFiles, schema: Schema) -> Iterator[Frame]:
@@ -136,17 +136,22 @@ def _frames(files: InputFiles, schema: Schema) -> Iterator[Frame]:
             for block in parquet_blocks(path, wanted=used):
                 for key in (key for key in keys if key in used and key not in block.schema.names):
                     block = block.append_column(key, pa.repeat(pa.scalar(keys[key], pa.string()), len(block)))
-                yield Frame(pa.table(block), name=str(path), rows_before=rows)
+                yield Frame(pa.table(block), name=str(path), rows_before=rows, folder=path.parent)
                 rows += len(block)
 
 
 def _predict(predictor: Predictor, path: Path, events: Batch, encode: Encode[T]) -> Scored[T]:
     release = predictor.release
-    if (warning := events.lacks(release.features)) and release.schema.named:
+    warning = events.lacks(release.features) if events.features else None
+    if warning and release.schema.named:
         known = {path.partition(".")[0] for path in release.schema.paths} | release.schema.paths
         if new := [key for key in events.records[0] if key not in known]:
             warning += f"; the model does not know {', '.join(map(repr, new[:5]))}"
     return Scored(path, len(events), encode(predictor.predict_batch(events)), warning)
+
+
+def _predict_frame(predictor: Predictor, frame: Frame, encode: Encode[T]) -> Scored[T]:
+    return _predict(predictor, Path(frame.name), predictor.read(frame), encode)
 
 
 def _in_workers(
@@ -154,7 +159,11 @@ def _in_workers(
 ) -> Iterator[Scored[T]]:
     waiting: deque[Future[Scored[T]]] = deque()
     with tempfile.TemporaryDirectory(prefix="labelsieve-") as folder:
-        model.save(path := Path(folder) / "model.labelsieve")
+        try:
+            model.save(path := Path(folder) / "model.labelsieve")
+        except TaskError:  # Its encoder runs in PyTorch, which uses every core by itself.
+            yield from (_predict_frame(Predictor(model.release), frame, encode) for frame in frames)
+            return
         # A forked process would inherit the locks of Arrow's and ONNX Runtime's threads.
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (path,))
         try:
@@ -192,4 +201,4 @@ def _exit_with_parent() -> None:
 
 
 def _predict_in_worker(frame: Frame, encode: Encode[T]) -> Scored[T]:
-    return _predict(_predictor, Path(frame.name), _predictor.read(frame), encode)
+    return _predict_frame(_predictor, frame, encode)

@@ -89,6 +89,7 @@ class Occlusion:
         """The fields, other than texts, in which this event has a value."""
         events = self._events
         present = [self._fields[column] for column in np.flatnonzero(~np.isnan(events.numbers[row]))]
+        present += [self._schema.image] if self._schema.image and events.images and events.images[row] else []
         return [*dict.fromkeys(present + [name for name, values in events.categories.items() if values[row]])]
 
     def words(self, row: int) -> list[Part]:
@@ -113,6 +114,8 @@ class Occlusion:
             word = self._pieces[row][self._places[row][part][0]]
             field = next((path for path in schema.text if part in words_at(record, path)), schema.text[0])
             return Reason(field, word, weight)
+        if part == schema.image:
+            return Reason(part, "", weight)
         if part in schema.time:
             value = lookup(record, part)
         elif part in events.categories and events.categories[part][row]:
@@ -130,7 +133,7 @@ class Occlusion:
             name: np.array([values[row] for row in rows], dtype=object)[:, None].repeat(draws, axis=1)
             for name, values in events.categories.items()
         }
-        texts = []
+        texts, images = [], []
         for number, (row, parts) in enumerate(trials):
             pieces = self._pieces[row].copy() if self._pieces else []
             for part in parts:
@@ -143,6 +146,9 @@ class Occlusion:
                 if part in categories:
                     categories[part][number] = self._categories[part][:draws]
             texts += ["".join(pieces)] * draws
+            images += [
+                events.images[row] if events.images and self._schema.image not in parts else b""
+            ] * draws
         numbers = np.where(taken, self._numbers[:draws], events.numbers[rows, None])
         return replace(
             events.without([*events.names, *events.categories]).pick(np.repeat(rows, draws)),
@@ -150,6 +156,7 @@ class Occlusion:
             numbers=numbers.reshape(len(texts), len(events.names)),
             categories={name: values.ravel().tolist() for name, values in categories.items()},
             texts=texts if self._pieces else None,
+            images=images if events.images else None,
         )
 
 

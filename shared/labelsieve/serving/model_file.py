@@ -7,12 +7,13 @@ that is arrays, text, JSON and ONNX, so loading runs no code from it.
 import logging
 import time
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from labelsieve.core.errors import InputError, LabelsieveError, ModelError
 from labelsieve.core.paths import replacing
@@ -56,6 +57,8 @@ class Manifest(Struct, frozen=True):
     classes: tuple[str, ...]
     certificate: DatedCertificate | None
     """None if no prediction of the model is sure."""
+    encoders: tuple[tuple[str, str], ...] = ()
+    """For each pretrained encoder in the file, the kind of field that it reads and its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +86,13 @@ class ModelFile:
             self.write(file)
 
     def write(self, file: BinaryIO) -> None:
+        encoders = [(each.kind, model) for each in self.release.model.encoders() if (model := each.model())]
+        manifest = structs.replace(self.manifest, encoders=tuple((kind, m.name) for kind, m in encoders))
         with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(_MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest)))
+            archive.writestr(_MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+            for number, (_, model) in enumerate(encoders):
+                for name, content in model.files().items():
+                    archive.writestr(_folder(number) + name, content)
             archive.writestr(_RELEASE, pack(self.release))
 
     @classmethod
@@ -100,16 +108,16 @@ class ModelFile:
                     raise ModelError(
                         f"it has format {found}, and this release reads up to {FORMAT}; upgrade labelsieve"
                     )
-                loaded = cls(
-                    msgspec.json.decode(written, type=Manifest), unpack_alone(archive.read(_RELEASE))
-                )
+                manifest = msgspec.json.decode(written, type=Manifest)
+                encoders = tuple(_open_encoders(archive, manifest))
+                release = replace(unpack_alone(archive.read(_RELEASE)), encoders=encoders)
         except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
             raise ModelError(f"{name}: {error.strerror}") from None
         except LabelsieveError as error:
             raise ModelError(f"{name}: {error}") from None
         except Exception as error:  # zipfile, NumPy and ONNX Runtime each have several, with no common base.
             raise ModelError(f"{name} is damaged, or is no model file ({error}); export it again") from error
-        return loaded
+        return cls(manifest, release)
 
     def warn_if_old(self, name: str | Path) -> None:
         if (certificate := self.manifest.certificate) and certificate.expires_at < time.time():
@@ -119,6 +127,21 @@ class ModelFile:
                 name,
                 day(certificate.checked_at),
             )
+
+
+def _open_encoders(archive: zipfile.ZipFile, manifest: Manifest) -> Iterator[object]:
+    """Load each encoder from memory, so that no member's name is ever taken for a path."""
+    from labelsieve.features.space import VECTOR_ENCODERS  # SciPy is slow to import.
+
+    kinds = {each.kind: each for each in VECTOR_ENCODERS}
+    for number, (kind, name) in enumerate(manifest.encoders):
+        members = (member for member in archive.namelist() if member.startswith(_folder(number)))
+        files = {member.removeprefix(_folder(number)): archive.read(member) for member in members}
+        yield kinds[kind].open_pretrained(name, files)
+
+
+def _folder(number: int) -> str:
+    return f"encoders/{number}/"
 
 
 def is_model_file(path: Path) -> bool:

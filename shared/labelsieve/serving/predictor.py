@@ -83,17 +83,18 @@ class Predictor:
 
     def read(self, records: Records) -> Batch:
         """Parse records as the model's input. A record with no id is numbered from 1."""
-        schema = self.release.schema
-        if (frame := as_frame(records)) is None:
-            events = schema.batch(records_of(records)[0])
-        elif len(frame.table):
-            events = load_file(
-                frame.select(set(schema.used_columns(frame.table.column_names))), schema
-            ).events
+        schema, frame = self.release.schema, as_frame(records)
+        if frame and not len(frame.table):
+            return EMPTY
+        if frame:
+            # One blank row among millions must not stop a job. The model fills in its blanks as usual.
+            used = frame.select(set(schema.used_columns(frame.table.column_names)))
+            events = load_file(used, schema, blank_rows=True).events
         else:
-            events = EMPTY
+            events = schema.batch(records_of(records)[0])
         # One call may well lack an optional field, so this raises only if it has none of the model's.
-        events.lacks(self.release.features)
+        if events.features or not schema.named:
+            events.lacks(self.release.features)
         return events
 
     def predict_batch(self, events: Batch) -> list[Prediction]:

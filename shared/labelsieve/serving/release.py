@@ -31,6 +31,8 @@ class Release:
     """For how many of its likeliest classes a prediction lists the probability."""
     explain: int = 0
     """How many reasons a prediction carries."""
+    encoders: tuple[object, ...] = ()
+    """The pretrained encoders from a model file. The model finds them by name while something holds them."""
 
     def explaining(self, reasons: int | None) -> "Release":
         """The same release with this many reasons for each prediction. None keeps the task's number."""

@@ -78,6 +78,11 @@ class Report(Struct, frozen=True):
     labels_learned: int | None = None
     """How many answers and trusted labels the latest model was fitted on, as the learner counts them."""
 
+    def _repr_html_(self) -> str:
+        from labelsieve.reporting.notebook import report_html  # Jinja is slow to import.
+
+        return report_html(self)
+
     def carriers(self) -> str:
         """The classifiers with their shares, largest first."""
         ranked = sorted(self.classifiers.items(), key=lambda item: -item[1])

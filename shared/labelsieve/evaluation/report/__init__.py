@@ -29,10 +29,17 @@ def write_report(
 
     For a cascade, `trade_offs` has the results at other agreements.
     """
+    try:
+        path.write_text(report_html(result, task, trade_offs), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write the report {path}: {error.strerror}") from None
+
+
+def report_html(result: Result, task: Task, trade_offs: Mapping[float, Result] | None = None) -> str:
     pages = templates(PackageLoader(__name__, "."))
     pages.filters["percent"] = lambda share: "unknown" if share is None else f"{share:.1%}"
     pages.filters["number"] = lambda number: f"{number:,.10g}"
-    page = pages.get_template("report.html").render(
+    return pages.get_template("report.html").render(
         result=result,
         task=task,
         curves=_curves(result.curve),
@@ -42,10 +49,6 @@ def write_report(
         labellers=[one for one in result.status.labellers() if one.judged],
         labellers_shown=LABELLERS_SHOWN,
     )
-    try:
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def _curves(curve: Sequence[Checkpoint]) -> str | None:

@@ -21,7 +21,7 @@ from labelsieve.inputs.files.label_reader import LabelReader
 from labelsieve.inputs.files.parquet import read_frame, read_parquet
 from labelsieve.inputs.files.record_reader import RecordReader
 from labelsieve.inputs.files.rows import NOT_TEXT, Chunk, Locator, RowError, RowIds, located
-from labelsieve.inputs.files.table_reader import TableReader
+from labelsieve.inputs.files.table_reader import TableReader, check_not_empty
 from labelsieve.inputs.files.unpacking import text_opener
 from labelsieve.inputs.files.workbook import workbook_opener
 from labelsieve.inputs.frames import Frame, Records, as_frame, frame_of_records
@@ -41,8 +41,11 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
-def read_file(path: Source, fields: Fields) -> Iterator[Labelled]:
-    """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, or of a folder of images, in parts."""
+def read_file(path: Source, fields: Fields, *, blank_rows: bool = False) -> Iterator[Labelled]:
+    """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, or of a folder of images, in parts.
+
+    A flat table's row that has no feature is refused, unless `blank_rows` is set.
+    """
     schema = fields if isinstance(fields, Schema) else Schema(fields.spec)
     ids = RowIds(path.rows_before if isinstance(path, Frame) else 0)
     records, table = RecordReader(schema, ids), None
@@ -53,6 +56,8 @@ def read_file(path: Source, fields: Fields) -> Iterator[Labelled]:
             else:
                 table = table or TableReader(list(chunk.rows), schema, chunk.delimiter, ids)
                 events = table.read(chunk.rows, chunk.size)
+                if not blank_rows:
+                    check_not_empty(events)
                 if chunk.delimiter and events.names and labels[-1] is None:
                     _check_not_totals(chunk.rows)
         if not number and not schema.named and isinstance(path, Path):
@@ -143,8 +148,8 @@ def _warn_of_texts(path: Source, events: Batch) -> None:
 
 
 def folder_of(path: Source) -> Path | None:
-    """The folder under which a source's rows may name images. A frame has none."""
-    return None if isinstance(path, Frame) else path if path.is_dir() else path.parent
+    """The folder under which a source's rows may name images. A data frame has none."""
+    return path.folder if isinstance(path, Frame) else path if path.is_dir() else path.parent
 
 
 def as_source(data: str | Path | Records) -> Source:
@@ -152,6 +157,6 @@ def as_source(data: str | Path | Records) -> Source:
     return Path(data) if isinstance(data, str | os.PathLike) else as_frame(data) or frame_of_records(data)
 
 
-def load_file(path: Source, fields: Fields) -> Labelled:
+def load_file(path: Source, fields: Fields, *, blank_rows: bool = False) -> Labelled:
     """A whole file, in memory."""
-    return join_labelled(list(read_file(path, fields)))
+    return join_labelled(list(read_file(path, fields, blank_rows=blank_rows)))

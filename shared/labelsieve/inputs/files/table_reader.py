@@ -63,7 +63,7 @@ class TableReader:
                 categories[name] = codes
                 numbers[np.flatnonzero([*map(bool, codes)]), numeric.index(name)] = np.nan
         texts = [values[path] for path in schema.text if path in values]
-        batch = Batch(
+        return Batch(
             self._ids.next(
                 list(map(as_text, values[id_])) if (id_ := schema.spec.id) in values else [None] * size
             ),
@@ -74,8 +74,6 @@ class TableReader:
             ["\n".join(map(str, parts)) for parts in zip(*texts, strict=True)] if texts else None,
             _images(schema.image, values[schema.image]) if schema.image in values else None,
         )
-        _check_not_empty(batch)
-        return batch
 
     def _kinds(self, columns: dict[str, pa.Array]) -> tuple[list[str], list[str]]:
         """The headers of the numeric columns, and those of the categorical ones."""
@@ -172,7 +170,7 @@ def _check_sizes(columns: list[pa.Array]) -> None:
         raise RowError(int(sizes.argmax()), TOO_LONG)
 
 
-def _check_not_empty(batch: Batch) -> None:
+def check_not_empty(batch: Batch) -> None:
     if batch.texts is None and (not batch.names or np.isnan(batch.numbers[:, 0]).any()):
         for row in np.flatnonzero(np.isnan(batch.numbers).all(axis=1)).tolist():
             if not any(values[row] for values in (*batch.categories.values(), batch.images) if values):
