@@ -7,7 +7,7 @@ turn, and averaging the probabilities, as SHAP does.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
@@ -24,12 +24,14 @@ from labelsieve.serving.release import Release
 
 T = TypeVar("T")
 
-STAND_INS = 16
+STAND_INS = 32
 """How many typical events lend their values to a field that is taken out."""
 MAX_TRIALS = 64
 """An event with more fields and words than this has them tried in groups first, and then the best groups'."""
 SHARE_KEPT = 4
 """One group in this many is searched further."""
+CANDIDATES = 2
+"""How many parts are candidates for each reason. More than two found no truer reasons."""
 EVENTS_AT_A_TIME = 256
 CHARACTERS_AT_A_TIME = 4_000_000
 LEAST_CHANCE = 1e-30
@@ -172,26 +174,51 @@ def reasons(release: Release, events: Batch, columns: Ints) -> list[list[Reason]
 
 
 def _reasons(release: Release, events: Batch, columns: Ints) -> list[list[Reason]]:
-    occlusion, rows = Occlusion(release.model, release.schema, events), range(len(events))
+    occlusion, rows, count = (
+        Occlusion(release.model, release.schema, events),
+        range(len(events)),
+        release.explain,
+    )
     whole = _log_odds(occlusion.probabilities([(row, ()) for row in rows]), columns)
-    candidates = {row: occlusion.fields(row) + occlusion.words(row) for row in rows}
-    found: list[list[Reason]] = [[] for _ in rows]
-    while candidates:
-        groups = {
-            row: list(_in_lists(parts, -(-len(parts) // MAX_TRIALS))) for row, parts in candidates.items()
-        }
-        trials = [(row, group) for row in groups for group in groups[row]]
+
+    def ranked(choices: Mapping[int, list[list[Part]]]) -> dict[int, list[tuple[float, list[Part]]]]:
+        """By row, its sets of parts with the fall in log-odds that each causes, largest first."""
+        trials = [(row, parts) for row in choices for parts in choices[row]]
         owners = np.array([row for row, _ in trials], dtype=np.intp)
         falls = iter((whole[owners] - _log_odds(occlusion.probabilities(trials), columns[owners])).tolist())
-        for row, own in groups.items():
-            ranked = sorted(zip(islice(falls, len(own)), own, strict=True), key=lambda pair: -pair[0])
-            if len(own) < len(candidates.pop(row)):
-                kept = ranked[: max(len(own) // SHARE_KEPT, release.explain)]
-                candidates[row] = [part for _, group in kept for part in group]
+        return {
+            row: sorted(zip(islice(falls, len(own)), own, strict=True), key=lambda pair: -pair[0])
+            for row, own in choices.items()
+        }
+
+    # 1. Find the parts that are strongest alone. Where there are many, try groups of them first.
+    searched = {row: occlusion.fields(row) + occlusion.words(row) for row in rows}
+    weights: dict[int, dict[Part, float]] = {}
+    while searched:
+        groups = {
+            row: list(_in_lists(parts, -(-len(parts) // MAX_TRIALS))) for row, parts in searched.items()
+        }
+        for row, best in ranked(groups).items():
+            if len(best) < len(searched.pop(row)):
+                searched[row] = [
+                    part for _, group in best[: max(len(best) // SHARE_KEPT, count)] for part in group
+                ]
             else:
-                best = ((round(fall, PLACES), part) for fall, (part,) in ranked[: release.explain])
-                found[row] = [occlusion.reason(row, part, fall) for fall, part in best if fall > 0]
-    return found
+                rounded = ((part, round(fall, PLACES)) for fall, (part,) in best[: CANDIDATES * count])
+                weights[row] = {part: fall for part, fall in rounded if fall > 0}
+    # 2. Choose among them, one at a time, those that together lower the label most.
+    chosen = {row: list(weights[row])[: 1 if len(weights[row]) > count else count] for row in rows}
+    for _ in range(count - 1):
+        more = {
+            row: [[*parts, part] for part in weights[row] if part not in parts]
+            for row, parts in chosen.items()
+            if len(weights[row]) > count
+        }
+        chosen |= {row: best[0][1] for row, best in ranked(more).items()}
+    return [
+        [occlusion.reason(row, part, weight) for part, weight in weights[row].items() if part in chosen[row]]
+        for row in rows
+    ]
 
 
 def field_importances(release: Release, events: Batch) -> dict[str, float]:
