@@ -23,7 +23,7 @@ from labelsieve.maintenance.given import without_labels
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting import sentences
 from labelsieve.reporting.sentences import counted
-from labelsieve.serving.model_file import day
+from labelsieve.serving.exported_model import day
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer

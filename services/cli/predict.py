@@ -19,8 +19,8 @@ from labelsieve.core.paths import replacing
 from labelsieve.inputs.schema import Schema
 from labelsieve.reporting.sentences import counted
 from labelsieve.serving.backfill import PARQUET, InputFiles, Scored, predict_files
-from labelsieve.serving.model_file import ModelFile
-from labelsieve.serving.predictions import FILE_COLUMN, columns_of, to_table
+from labelsieve.serving.exported_model import ModelFile
+from labelsieve.serving.prediction_list import FILE_COLUMN, columns_of, to_table
 from labelsieve.serving.predictor import Predictor
 
 from .options import FILE, opened, state_option, task_option
@@ -66,10 +66,15 @@ def predict(
     release = model.release.explaining(explain or None)
     top = len(release.model.classes) if every_class else release.top_classes
     model = replace(model, release=replace(release, top_classes=top))
-    if output is None:
+    if output:
+        rows = _write_parquet(model, files, output, workers)
+        say(f"Wrote {counted(rows, 'prediction')} to {output}.")
+    else:
         for scored in _reported(predict_files(model, files, json_lines, workers), None, progress=False):
             click.echo(scored.encoded, nl=False)
-        return
+
+
+def _write_parquet(model: ModelFile, files: InputFiles, output: Path, workers: int | None) -> int:
     columns = columns_of(model.release)
     written = columns.append(FILE_COLUMN) if files.folder else columns
     rows, group = 0, []
@@ -91,7 +96,7 @@ def predict(
                 group = []
         if group:
             writer.write_table(pa.concat_tables(group))
-    say(f"Wrote {counted(rows, 'prediction')} to {output}.")
+    return rows
 
 
 def json_lines(predictions: list[Prediction]) -> bytes:

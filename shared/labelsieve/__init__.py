@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from labelsieve.maintenance.cleaning import Cleaned, clean
     from labelsieve.maintenance.jobs import Maintenance
     from labelsieve.reporting.export import Labels
-    from labelsieve.serving.predictions import Predictions
+    from labelsieve.serving.prediction_list import Predictions
     from labelsieve.serving.predictor import Predictor
     from labelsieve.training.purge import Erasure
 
@@ -40,7 +40,7 @@ _ON_DEMAND = {
     "Labels": "reporting.export",
     "Loop": "embedded.loop",
     "Maintenance": "maintenance.jobs",
-    "Predictions": "serving.predictions",
+    "Predictions": "serving.prediction_list",
     "Predictor": "serving.predictor",
     "SieveClassifier": "embedded.estimator",
     "SimulationResult": "evaluation.experiment",

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from labelsieve.core.errors import InputError
 from labelsieve.inputs.frames import Frame
-from labelsieve.serving.model_file import ModelFile
-from labelsieve.serving.predictions import columns_of, to_table
+from labelsieve.serving.exported_model import ModelFile
+from labelsieve.serving.prediction_list import columns_of, to_table
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.release import Release
 

@@ -8,7 +8,7 @@ import pytest
 
 from labelsieve import Loop, Predictor, SieveClassifier, Task
 from labelsieve.serving import backfill
-from labelsieve.serving.model_file import ModelFile
+from labelsieve.serving.exported_model import ModelFile
 from tests.support.command import run
 from tests.support.tickets import tickets
 

@@ -27,9 +27,10 @@ from labelsieve.core.values import as_text, plain_value
 from labelsieve.embedded.feature_reader import FeatureReader
 from labelsieve.features import TFIDF
 from labelsieve.inputs.frames import values_of
+from labelsieve.learners.base import Verdict
 from labelsieve.maintenance.cleaning import NAMELESS, Cleaner, suspicion_of
-from labelsieve.serving.model_file import ModelFile
-from labelsieve.serving.predictions import Predictions
+from labelsieve.serving.exported_model import ModelFile
+from labelsieve.serving.prediction_list import Predictions
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.release import DEFAULT_REASONS, Release
 from labelsieve.task import Task
@@ -75,6 +76,10 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     left_out_: dict[str, str]
     """The frame's columns that were not learned from, each with the reason."""
     _reader: FeatureReader
+    _release: Release
+    _cleaner: Cleaner | None
+    _lessons: list[_Lesson]
+    _labellers: dict[str | None, Any]
 
     def __init__(
         self,
@@ -109,60 +114,31 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Learn these rows as well as the earlier ones. They may bring new classes, listed or not."""
         is_first, X = not self.__sklearn_is_fitted__(), list(X) if isinstance(X, Iterator) else X
         with _as_value_errors():
-            labels = _read_labels(y)
-            kind = getattr(y, "dtype", None) if is_first else self.classes_.dtype
+            # 1. Read and check everything, so that bad input leaves the estimator as it was.
+            labels, listed = _read_labels(y), [] if classes is None else _read_labels(classes)
             known = [] if is_first else self.classes_.tolist()
-            classes = _classes([*known, *labels, *(() if classes is None else _read_labels(classes))])
-            if (
-                isinstance(kind, np.dtype)
-                and kind.kind == classes.dtype.kind
-                and np.array_equal(classes.astype(kind), classes)
-            ):
-                classes = classes.astype(kind)
+            classes = _classes([*known, *labels, *listed], y if is_first else self.classes_)
             names = {label: _name(label) for label in classes.tolist()}
             given = [names.get(label) for label in labels]
             if is_first and not any(given):
                 raise InputError(f"none of the {len(labels)} sample(s) has a label")
             reader = FeatureReader(X, given, self.fields) if is_first else self._reader
             events = reader.read(X)
-            values_of(labels, len(events))
             labellers = _for_each_row(labeller, len(events), "labellers")
-            trust = _for_each_row(trusted, len(events), "values of trusted")
-            if not all(isinstance(flag, bool) or flag in (0, 1, None) for flag in trust):
-                raise InputError("trusted should be True or False, or one of them for each row")
-            lesson, places = _lesson(events, given, [as_text(name) or NAMELESS for name in labellers], trust)
+            lesson, places = _lesson(events, values_of(given, len(events)), _sources(labellers, trusted))
+            # 2. Learn.
             if is_first:
-                self._task, self._reader = self._new_task(reader, list(names.values())), reader
-                self._lessons: list[_Lesson] = []
-                self._names: tuple[str, ...] = ()
-                self._labellers: dict[str, Any] = {}
-                self._cleaner: Cleaner | None = None
-            cleaner = self._cleaner or self._taught_again()
-            # A learner's classes only grow at their end, whereas `classes_` is sorted.
-            self._names = tuple(dict.fromkeys([*self._names, *names.values()]))
-            verdicts = cleaner.learn(
-                lesson.events, lesson.votes, lesson.trusted, self._names, thoroughly=is_first
-            )
-        self._cleaner = cleaner
-        self._lessons.append(lesson)
-        self._labellers |= {as_text(name) or NAMELESS: name for name in labellers if as_text(name)}
-        model, column_of = cleaner.learner.model(), {name: n for n, name in enumerate(names.values())}
-        assert model
-        features = frozenset(events.features) | (frozenset() if is_first else self._release.features)
-        about = self._task.learner_name, len(self._lessons), 0, time.time()
-        self._release: Release = Release(model, *about, reader.schema, features, Policy())
-        self._columns: Ints = np.array([column_of[name] for name in model.classes])
+                self._start(reader, list(names.values()))
+            verdicts = self._learn(lesson, list(names.values()))
+        # 3. Give the results in the caller's own terms.
+        column_of = {name: column for column, name in enumerate(names.values())}
+        self._columns: Ints = np.array([column_of[name] for name in self._release.model.classes])
+        self._labellers |= {as_text(name): name for name in labellers}
         self.classes_ = classes
         self.labels_ = classes[[column_of[verdicts[place].label] for place in places]]
         self.suspicion_ = np.array([*map(suspicion_of, given, (verdicts[place] for place in places))])
-        shares = cleaner.learner.insight().reliability
+        shares = self._taught_cleaner().learner.insight().reliability
         self.reliability_ = {self._labellers.get(name, name): share for name, share in shares.items()}
-        self.left_out_, self.n_features_in_ = reader.left_out, reader.width
-        if reader.names is not None:
-            self.feature_names_in_ = np.array(reader.names, dtype=object)
-        if is_first and reader.left_out:
-            said = "; ".join(f"{name!r}, as {reason}" for name, reason in reader.left_out.items())
-            warnings.warn(f"Left out {said}. To use a column, name its kind in `fields`", stacklevel=3)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -222,15 +198,43 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             {"name": "estimator", "seed": seed, "input": reader.schema.spec, "learner": options}
         )
 
-    def _taught_again(self) -> Cleaner:
-        """A new learner that knows all the earlier lessons, as is needed after unpickling."""
-        cleaner = Cleaner(self._task)
-        if lessons := self._lessons:
-            votes, trusted = (
-                [x for each in lessons for x in getattr(each, name)] for name in ("votes", "trusted")
-            )
-            cleaner.learn(join([each.events for each in lessons]), votes, trusted, self._names)
-        return cleaner
+    def _start(self, reader: FeatureReader, classes: list[str]) -> None:
+        """Forget any earlier fit, and take the columns of the first `X`."""
+        self._task, self._reader = self._new_task(reader, classes), reader
+        self._lessons, self._labellers, self._cleaner = [], {}, None
+        self.left_out_, self.n_features_in_ = reader.left_out, reader.width
+        if reader.names is not None:
+            self.feature_names_in_ = np.array(reader.names, dtype=object)
+        if reader.left_out:
+            said = "; ".join(f"{name!r}, as {reason}" for name, reason in reader.left_out.items())
+            warnings.warn(f"Left out {said}. To use a column, name its kind in `fields`", stacklevel=4)
+
+    def _learn(self, lesson: _Lesson, classes: list[str]) -> list[Verdict]:
+        """Teach the learner, and make a release of its model. Returns a verdict on each event."""
+        cleaner, before = self._taught_cleaner(), self._release if self._lessons else None
+        # A learner's classes only grow at their end, whereas `classes_` is sorted.
+        names = tuple(dict.fromkeys([*(before.model.classes if before else ()), *classes]))
+        verdicts = cleaner.learn(lesson.events, lesson.votes, lesson.trusted, names, thoroughly=not before)
+        self._lessons.append(lesson)
+        model, features = (
+            cleaner.learner.model(),
+            lesson.events.features.union(before.features if before else ()),
+        )
+        assert model
+        about = self._task.learner_name, len(self._lessons), 0, time.time()
+        self._release = Release(model, *about, self._reader.schema, frozenset(features), Policy())
+        return verdicts
+
+    def _taught_cleaner(self) -> Cleaner:
+        """The cleaner that knows all the lessons so far. After unpickling, a new one is taught them."""
+        if self._cleaner is None:
+            self._cleaner = Cleaner(self._task)
+            if lessons := self._lessons:
+                votes = [said for lesson in lessons for said in lesson.votes]
+                trusted = [label for lesson in lessons for label in lesson.trusted]
+                events = join([lesson.events for lesson in lessons])
+                self._cleaner.learn(events, votes, trusted, self._release.model.classes)
+        return self._cleaner
 
     def _read(self, X: Any) -> Batch:
         check_is_fitted(self)
@@ -270,8 +274,8 @@ def _read_labels(y: Any) -> list[Any]:
     return [None if read_label(value) is None else value for value in own]
 
 
-def _classes(labels: Iterable[Any]) -> NDArray[Any]:
-    """The distinct labels, sorted."""
+def _classes(labels: Iterable[Any], like: Any) -> NDArray[Any]:
+    """The distinct labels, sorted. They get the NumPy type of `like`, such as int8, if they fit in it."""
     try:
         classes = np.array(sorted(set(labels) - {None}))
     except TypeError:
@@ -282,7 +286,10 @@ def _classes(labels: Iterable[Any]) -> NDArray[Any]:
         check_classification_targets(classes)
     if len(classes) > MAX_CLASSES:
         raise InputError(f"the labels have {len(classes):,} values, and the limit is {MAX_CLASSES:,} classes")
-    return classes.astype(object) if classes.dtype.kind == "U" else classes
+    if classes.dtype.kind == "U":
+        return classes.astype(object)
+    is_alike = isinstance(kind := getattr(like, "dtype", None), np.dtype) and kind.kind == classes.dtype.kind
+    return classes.astype(kind) if is_alike and np.array_equal(classes.astype(kind), classes) else classes
 
 
 def _name(label: Any) -> str:
@@ -295,14 +302,21 @@ def _for_each_row(value: Any, rows: int, what: str) -> list[Any]:
     return [plain_value(value)] * rows if is_single else plain_value(values_of(value, rows, what))
 
 
+def _sources(labellers: list[Any], trusted: Any) -> list[str | None]:
+    """For each row, the name of its labeller, or None if its label is trusted."""
+    flags = _for_each_row(trusted, len(labellers), "values of trusted")
+    if not all(flag in (True, False, None) for flag in flags):
+        raise InputError("trusted should be True or False, or one of them for each row")
+    return [None if flag else as_text(name) or NAMELESS for name, flag in zip(labellers, flags, strict=True)]
+
+
 def _lesson(
-    events: Batch, labels: Sequence[str | None], labellers: Sequence[str], trust: Sequence[bool]
+    events: Batch, labels: Sequence[str | None], sources: Sequence[str | None]
 ) -> tuple[_Lesson, list[int]]:
     """Gather the rows into events. Also returns the number of each row's event.
 
     Equal rows are one event if different labellers gave them, and otherwise each is an event of its own.
     """
-    sources = [None if flag else name for name, flag in zip(labellers, trust, strict=True)]
     places = firsts = list(range(len(events)))
     if len(set(sources)) > 1:
         columns = [*events.categories.values(), *filter(None, [events.texts, events.images])]

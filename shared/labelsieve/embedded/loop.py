@@ -32,7 +32,7 @@ from labelsieve.reporting.export import Labels
 from labelsieve.reporting.status import Status, read_status
 from labelsieve.serving.call_window import CallWindow
 from labelsieve.serving.deferral import Decision, Deferral, DeferralPlan
-from labelsieve.serving.predictions import Predictions
+from labelsieve.serving.prediction_list import Predictions
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores

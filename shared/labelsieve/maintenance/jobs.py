@@ -25,7 +25,7 @@ from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
 from labelsieve.maintenance.source_files import match_files
 from labelsieve.reporting.status import LabellerStatus, Status, read_status
-from labelsieve.serving.model_file import Manifest, ModelFile
+from labelsieve.serving.exported_model import Manifest, ModelFile
 from labelsieve.serving.storage import known_numbers, load_model
 from labelsieve.task import Task
 from labelsieve.training.kept_models import KeptModel, kept_models

@@ -34,7 +34,7 @@ from labelsieve.inputs.files import naming, read_file
 from labelsieve.inputs.files.parquet import parquet_blocks
 from labelsieve.inputs.frames import Frame
 from labelsieve.inputs.schema import Schema
-from labelsieve.serving.model_file import ModelFile
+from labelsieve.serving.exported_model import ModelFile
 from labelsieve.serving.predictor import Predictor
 
 T = TypeVar("T")

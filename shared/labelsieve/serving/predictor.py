@@ -17,8 +17,8 @@ from labelsieve.inputs.frames import FrameOrigin, Records, as_frame, records_of
 from labelsieve.learners import learner_for
 from labelsieve.ledger.store import Store, stored_task
 from labelsieve.serving.explanations import reasons
-from labelsieve.serving.model_file import Manifest, ModelFile, is_model_file
-from labelsieve.serving.predictions import Predictions
+from labelsieve.serving.exported_model import Manifest, ModelFile, is_model_file
+from labelsieve.serving.prediction_list import Predictions
 from labelsieve.serving.release import Release
 from labelsieve.serving.scores import RawScores, Scores
 from labelsieve.serving.storage import StoredRelease
