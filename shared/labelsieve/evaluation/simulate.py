@@ -261,7 +261,7 @@ class _Run(Loop):
         self._now = float(int(time.time()))
         classes = Classes([*task.class_names, *self._crowd.classes])
         described = {name: task.descriptions.get(name, "") for name in classes.names}
-        named = described if task.labellers else classes.names
+        named = described if task.labellers or task.descriptions else classes.names
         self.test = test
         super().__init__(structs.replace(task, classes=named), state, clock=lambda: self._now)
         self.on_predictions: Callable[[list[Prediction]], None] | None = None

@@ -1,5 +1,6 @@
 """Teaching a learner what the ledger says, and fitting its model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ import numpy as np
 from labelsieve.core.batch import Batch
 from labelsieve.core.messages import Vote
 from labelsieve.core.values import keep_latest
+from labelsieve.features import TFIDF
 from labelsieve.inputs.records import MAX_FEATURES
 from labelsieve.learners import learner_for
 from labelsieve.learners.base import Case, Model
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 CASES_COMPARED = 5000
 """On how many of the latest events the language models are compared with people."""
+_WORD = re.compile(r"[^\W\d]{2}")
+"""A name with no two letters together, such as "3" or "P1", says nothing about its class."""
 
 
 class Fitter:
@@ -127,12 +131,17 @@ class Fitter:
 
 
 def _class_names_as_examples(task: Task, names: Sequence[str]) -> list[Case]:
-    """Each class's name and description as its first example, if events are text and a model labels them."""
-    if not task.labellers or not task.input.is_only_text:
+    """Each class's name and description as its first example, if events are text and a model reads meaning.
+
+    That is a sentence model, or a language model whose answers follow the names.
+    """
+    if not task.input.is_only_text or not (task.labellers or task.learner.get("encoder", TFIDF) != TFIDF):
         return []
     descriptions, cases = task.descriptions, []
     for name in names:
         text = f"{name.replace('_', ' ')} {descriptions.get(name, '')}".strip()
+        if not task.labellers and not _WORD.search(text):
+            continue
         event = Batch([f"class:{name}"], [{}], (), np.empty((1, 0)), texts=[text])
         cases.append(Case(event.ids[0], event, 0, trusted=name))
     return cases

@@ -110,13 +110,13 @@ def _vectors(model: Any, texts: list[Text], skipped: int, rng: np.random.Generat
             (list(map(torch.ones_like, windows)), 0),
         )
     )
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=_has_bfloat16(model.device.type)):
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=has_bfloat16(model.device.type)):
         found = functional.normalize(embed(model, ids, mask, skipped).float())
     owners = torch.tensor([row for row, _ in drawn], device=model.device)
     return functional.normalize(found.new_zeros(len(texts), found.shape[1]).index_add(0, owners, found))
 
 
-def _has_bfloat16(device: str) -> bool:
+def has_bfloat16(device: str) -> bool:
     """Whether the hardware computes in bfloat16. Where it would be emulated, full precision is faster."""
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
