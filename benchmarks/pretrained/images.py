@@ -19,14 +19,20 @@ CLEANED_ROWS = 4000
 
 def loaded() -> tuple[Labelled, Labelled, CachedVectors]:
     train, test = (load_file(path, Schema(FIELDS)) for path in split_files(NAME))
-    return train, test, CachedVectors(NAME, vision_encoder(DINOV2), [*train.events.images, *test.events.images])
+    return (
+        train,
+        test,
+        CachedVectors(NAME, vision_encoder(DINOV2), [*train.events.images, *test.events.images]),
+    )
 
 
 def through_the_loop(encoder: str, seed: int) -> dict[str, float]:
     """1,000 recorded answers and 20 expert labels, with no free examples."""
     train, test, _vectors = loaded()
     tables = {"learner": {"image_encoder": encoder}, "simulation": {"shuffle": True, "examples_per_class": 0}}
-    task = Task.from_dict({"name": "cifar", "seed": seed, "input": {"image": "image"}, "audit": {"share": 0}, **tables})
+    task = Task.from_dict(
+        {"name": "cifar", "seed": seed, "input": {"image": "image"}, "audit": {"share": 0}, **tables}
+    )
     result = simulate(spread(task, len(train), labels=1000, expert_labels=20), train, test)
     return {"accuracy": 100 * result.test_accuracy, "labels": result.labels, "expert": result.expert_labels}
 
@@ -41,14 +47,25 @@ def cleaned(seed: int) -> dict[str, float]:
     train, _, _vectors = loaded()
     train = train.take(np.random.default_rng(seed).permutation(len(train))[:CLEANED_ROWS])
     given, truth = np.array([votes[0].label for votes in train.answers]), np.array(train.labels)
-    records = [{"image": r["image"], "label": str(g)} for r, g in zip(train.events.records, given, strict=True)]
+    records = [
+        {"image": r["image"], "label": str(g)} for r, g in zip(train.events.records, given, strict=True)
+    ]
     rows = clean(records, fields=FIELDS).rows
-    vectors, labels = vision_encoder(DINOV2).encode(train.events.images), np.unique(given, return_inverse=True)[1]
-    folds, models = KFold(5, shuffle=True, random_state=0), [LogisticRegression(C=c, max_iter=300) for c in (1, 3, 10, 30)]
+    vectors, labels = (
+        vision_encoder(DINOV2).encode(train.events.images),
+        np.unique(given, return_inverse=True)[1],
+    )
+    folds, models = (
+        KFold(5, shuffle=True, random_state=0),
+        [LogisticRegression(C=c, max_iter=300) for c in (1, 3, 10, 30)],
+    )
     found = [cross_val_predict(model, vectors, labels, cv=folds, method="predict_proba") for model in models]
     chances = min(found, key=lambda each: log_loss(labels, each))
     suspicions = {"ours": [row.suspicion for row in rows]}
     for method in ("self_confidence", "normalized_margin"):
         suspicions[f"cleanlab_{method}"] = 1 - get_label_quality_scores(labels, chances, method=method)
     row = {name: 100 * average_precision_score(given != truth, each) for name, each in suspicions.items()}
-    return row | {"right_before": 100 * np.mean(given == truth), "right_after": 100 * np.mean([r.label for r in rows] == truth)}
+    return row | {
+        "right_before": 100 * np.mean(given == truth),
+        "right_after": 100 * np.mean([r.label for r in rows] == truth),
+    }

@@ -60,7 +60,9 @@ def gold_labels(name: str, count: int | None, encoder: str, seed: int, *, fine_t
         loop.finish()
         seconds, served = cpu_seconds() - started, loop.trainer.release.model
     row = {"frozen": 100 * accuracy(frozen, data.test), "seconds": seconds}
-    return row | ({"served": 100 * accuracy(served, data.test), "tuned": bool(served.tuned)} if fine_tune else {})
+    return row | (
+        {"served": 100 * accuracy(served, data.test), "tuned": bool(served.tuned)} if fine_tune else {}
+    )
 
 
 def from_class_names(seed: int) -> tuple[Row, Labelled]:
@@ -100,7 +102,10 @@ def with_and_without_tuning(name: str, count: int, labeller: str | None, unlabel
     if unlabelled:
         vectors.vectors.clear()
         row |= {"frozen_pace": _pace(frozen, data.test), "served_pace": _pace(served, data.test)}
-        row |= {f"{n}_student": m.student.coverage if m.student else 0 for n, m in (("frozen", frozen), ("served", served))}
+        row |= {
+            f"{n}_student": m.student.coverage if m.student else 0
+            for n, m in (("frozen", frozen), ("served", served))
+        }
     return row | {"served": 100 * accuracy(served, data.test)}
 
 
@@ -120,13 +125,20 @@ def across_languages() -> Row:
     def lines(language: str) -> Labelled:
         folder = Path(package).parent / "data" / language
         files = {topic: yaml.safe_load((folder / f"{topic}.yml").read_text()) for topic in TOPICS}
-        talks = {" ".join(map(str, talk[:2])): topic for topic in TOPICS for talk in files[topic]["conversations"]}
-        return Labelled(Schema(Input()).batch([{"text": text} for text in talks]), [*talks.values()], [()] * len(talks))
+        talks = {
+            " ".join(map(str, talk[:2])): topic for topic in TOPICS for talk in files[topic]["conversations"]
+        }
+        return Labelled(
+            Schema(Input()).batch([{"text": text} for text in talks]), [*talks.values()], [()] * len(talks)
+        )
 
     english, others = lines("english"), {language: lines(language) for language in LANGUAGES}
     row: Row = {"english_rows": len(english)}
     for language, test in others.items():
-        row[f"{language}_rows"], row[f"{language}_commonest"] = len(test), 100 * max(map(test.labels.count, TOPICS)) / len(test)
+        row[f"{language}_rows"], row[f"{language}_commonest"] = (
+            len(test),
+            100 * max(map(test.labels.count, TOPICS)) / len(test),
+        )
     for short, encoder in (("tfidf", "tfidf"), ("minilm", MINILM), ("multilingual", MULTILINGUAL)):
         task = Task.from_dict({"name": "languages", "learner": {"encoder": encoder}})
         with Loop(task) as loop:

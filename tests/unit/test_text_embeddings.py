@@ -161,6 +161,15 @@ def test_a_new_trainer_does_not_encode_the_ledgers_texts_again(encoder, monkeypa
     assert [pretrained.key_of(record["text"]) in stored for record in records[:2]] == [False, True]
 
 
+def test_a_sentence_model_starts_from_the_names_of_the_classes():
+    tables = {"input": {"text": "text"}, "learner": {"encoder": NAME}}
+    with Loop(Task.from_dict({"name": "t", "classes": ["lost_card", "exchange_rate"], **tables})) as loop:
+        found = loop.predict([{"text": text} for text in TEXTS[1:3]])
+        assert [(each.label, each.sure) for each in found] == [("lost_card", False), ("exchange_rate", False)]
+    with Loop(Task.from_dict({"name": "t", "classes": ["P1", 2], **tables})) as loop:
+        assert loop.classify([{"text": TEXTS[0]}])[0].label is None
+
+
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(pretrained, "find_spec", lambda name: None)
     with pytest.raises(TaskError, match=r"\[embeddings\]"):

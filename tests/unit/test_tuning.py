@@ -94,6 +94,14 @@ def test_a_better_encoder_is_served_and_judges_no_label(options, tmp_path):
     assert right[0] < 0.8 < 0.95 < right[1]
 
 
+def test_a_tuned_model_runs_no_other_encoder(options, monkeypatch):
+    monkeypatch.setattr("labelsieve.learners.classifiers.centroid.MAX_ROWS_PER_CLASS", 1000)
+    monkeypatch.setattr("labelsieve.learners.committee.MIN_ROWS_TO_DROP", 1000)
+    learner = taught({**options, "classifiers": ["gaussian-process", "centroid"]}, *texts(450, 0))
+    assert "centroid" in learner.insight().classifiers
+    assert (bool(learner.model().tuned), learner.model().encoders()) == (True, [])
+
+
 def test_an_encoder_that_only_memorises_its_labels_is_not_served(options):
     learner = taught(options, *texts(500, 0, telling=False))
     assert not learner.insight().tuning.is_better

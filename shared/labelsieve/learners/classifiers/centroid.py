@@ -12,6 +12,7 @@ from scipy import sparse
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
 from labelsieve.features import TFIDF
+from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.space import FeatureSpace
 from labelsieve.learners.classifiers.base import Classifier, FittedClassifier, TrainingSet, nested, under
 from labelsieve.learners.probabilities import softmax
@@ -41,6 +42,9 @@ class CentroidPredictor(FittedClassifier):
 
     def logits(self, events: Batch) -> Floats:
         return LOGITS_PER_COSINE * self.vectors(events) @ _directions(self.sums).T
+
+    def encoders(self) -> list[VectorEncoder]:
+        return list(self.space.encoders.values())
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         settings, space = self.space.dump()

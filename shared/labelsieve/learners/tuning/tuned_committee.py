@@ -19,7 +19,7 @@ from labelsieve.learners.options import Options
 from labelsieve.learners.tuning.tuner import TunedEncoder, TuningResult
 
 READER = "gaussian-process"
-"""The one classifier that reads the encoder's vectors."""
+"""The classifier that reads the tuned vectors."""
 MIN_COMPARED = 50
 STANDARD_ERRORS = 1.0
 """By how much the tuned committee's log-likelihood must lead. It must also be right at least as often."""
@@ -40,8 +40,12 @@ class TunedCommittee:
         self._reader = GaussianProcess(self.options)
         self._reader.fit(replace(data, outliers=data.outliers | ~unseen))
         self.committee = copy(frozen)
-        self.committee.members = {**frozen.members, READER: self._reader}
-        self.committee.weights = {READER: 1.0, **frozen.weights}
+        # No member may need the frozen encoder, or scorers would have to run both.
+        shared = {
+            n: m for n, m in frozen.members.items() if not any(e.model() for e in m.predictor.encoders())
+        }
+        self.committee.members = {**shared, READER: self._reader}
+        self.committee.weights = {name: frozen.weights.get(name, 1.0) for name in self.committee.members}
         self.committee.weigh(replace(data, confidence=data.confidence * unseen), evidence, 2 * STEPS)
         # The audits certify whichever model is served, so they must have no part in choosing it.
         rows = np.setdiff1d(np.flatnonzero(unseen & (data.confidence > 0)), data.audited)
