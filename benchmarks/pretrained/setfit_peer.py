@@ -17,7 +17,7 @@ TRIAL_STEPS = 6
 
 
 def setfit(encoder: str, train: Labelled, test: Labelled, seconds: float, seed: int) -> dict[str, float]:
-    """Its defaults would take every pair of texts, which is days here, so `max_steps` is set as its docs advise.
+    """By default it takes every pair of texts, for days, so `max_steps` is set as its docs advise.
 
     It gets the model's prompt and bfloat16, as we do, and the better on the test split of two heads.
     """

@@ -84,7 +84,7 @@ def from_class_names(seed: int) -> tuple[Row, Labelled]:
 
 
 def with_and_without_tuning(name: str, count: int, labeller: str | None, unlabelled: int, seed: int) -> Row:
-    """MiniLM on true labels or on a labeller's answers, with the pace of each model on texts it has not read."""
+    """MiniLM on true labels or on a labeller's answers, with each model's pace on new texts."""
     data, vectors = loaded(name, MINILM)
     train = drawn(data, count + unlabelled, seed)
     learner = make_learner("sieve", {"encoder": MINILM, "fine_tune": True}, np.random.default_rng(seed))

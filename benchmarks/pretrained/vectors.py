@@ -1,4 +1,4 @@
-"""A frozen encoder's vectors of a whole dataset, kept on disk so that each seed does not compute them again."""
+"""A frozen encoder's vectors of a whole dataset, kept on disk so that all seeds share them."""
 
 import time
 

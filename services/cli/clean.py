@@ -39,8 +39,11 @@ def read_labelled(path: Path, spec: Input, columns: Sequence[str]) -> Input:
 @click.argument("out", type=FILE)
 @label_columns_option
 @click.option("--encoder", metavar="NAME", help="For text: a sentence model's hub name or folder.")
+@click.option(
+    "--image-encoder", metavar="NAME", help="For images: pixels, or a vision model's name or folder."
+)
 @schema_options
-def clean(file: Path, out: Path, columns: tuple[str, ...], encoder: str | None) -> None:
+def clean(file: Path, out: Path, columns: tuple[str, ...], **encoders: str | None) -> None:
     """Write each row of FILE to OUT with its best label, and the chance that its given label is wrong."""
     kind = format_of(out)
     check_target(out)
@@ -49,7 +52,7 @@ def clean(file: Path, out: Path, columns: tuple[str, ...], encoder: str | None) 
     spec = read_labelled(file, without_labels(Input(infer=True), columns), columns)
     with threadpool_limits(1):
         found = cleaning.clean(
-            file, columns=columns, fields=spec, learner={"encoder": encoder} if encoder else {}
+            file, columns=columns, fields=spec, learner={key: name for key, name in encoders.items() if name}
         )
     export_file(found.rows, out, kind)
 

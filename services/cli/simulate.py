@@ -29,6 +29,7 @@ from labelsieve.inputs.schema import Schema
 from labelsieve.learners import LEARNERS
 from labelsieve.task import Input, Task
 
+from .encoders import choose_encoders, propose_multilingual, try_encoders_option
 from .options import DATA, FILE, FOLDER, json_option, load_task
 from .schema import overruled, read_table, schema_options
 from .summary import print_result
@@ -53,6 +54,7 @@ _SHARE = _Range(0, 1)
 @click.option("--learner", type=click.Choice(list(LEARNERS)), show_default="sieve")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A key of the [learner] table.")
 @click.option("--encoder", help="For sieve on text: tfidf, or a sentence model's name or folder.")
+@try_encoders_option
 @click.option(
     "--labels", type=_COUNT, show_default="a tenth of the events, at most 2,000", help="Labeller questions."
 )
@@ -119,6 +121,7 @@ def simulate(
     predictions: Path | None,
     cascade: bool,
     agreement: float | None,
+    try_encoders: bool,
     as_json: bool,
     **overrides: Any,
 ) -> None:
@@ -151,6 +154,12 @@ def simulate(
         click.echo(
             f"Warning: the answers that {file} records are replayed, so --noise does nothing.", err=True
         )
+    if try_encoders:
+        if task.learner.get("name", "sieve") != "sieve":
+            raise click.UsageError(f"--try-encoders is for the learner sieve, not {task.learner_name}")
+        task = structs.replace(task, learner=task.learner | choose_encoders(data, task.learner))
+    elif task.learner_name == "sieve":
+        propose_multilingual(data, task.learner.get("encoder"))
     features = (data if isinstance(data, IndexedFile) else data.events).features
     if task.learner_name == "nb-em" and features > {"text"}:
         click.echo("Warning: nb-em reads only the text; sieve would use the other fields too.", err=True)

@@ -49,7 +49,7 @@ def overruled_task(
         if options.get("name", "sieve") != "sieve":
             raise OptionError(f"--encoder is for the learner sieve, not {options['name']}")
         # A folder's path is made absolute, because the state may be opened from another directory.
-        is_folder = encoder != TFIDF and Path(encoder).is_dir()
+        is_folder = encoder != TFIDF and Path(encoder.partition("#")[0]).is_dir()
         options["encoder"] = str(Path(encoder).absolute()) if is_folder else encoder
     for setting in settings or ():
         key, _, value = setting.partition("=")

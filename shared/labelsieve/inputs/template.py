@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from labelsieve.core.classes import Classes
@@ -12,14 +12,13 @@ from labelsieve.core.values import as_text
 from labelsieve.inputs.columns import Column
 from labelsieve.inputs.fields import Fields, as_paths
 from labelsieve.inputs.inference import InferredFields, Sample
+from labelsieve.inputs.language import is_english
 from labelsieve.inputs.records import lookup
 from labelsieve.task import AuditSettings, Budgets, Input
 
-ENCODER_SETTING = 'encoder = "Xenova/all-MiniLM-L6-v2"'
-ENCODER_ADVICE = (
-    "The texts are short. If they are in English, a sentence model learns them from far fewer labels.",
-    'It scores more slowly, and needs one download and, in a clone, pip install ".[embeddings]".',
-)
+ENGLISH_MODEL = "Xenova/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_COST = 'It scores more slowly, and needs one download and, in a clone, pip install ".[embeddings]".'
 
 _SHORT_TEXT_CHARS = 300
 """The longest typical text for which a sentence model is advised. Longer ones do well without it."""
@@ -29,8 +28,15 @@ _NAME_CHARS = 100
 _LEFT_OUT_SHOWN = 100
 
 
-def draft_task(name: str, schema: InferredFields, sample: Sample, *, topic: str | None) -> str:
-    """The text of a task file for events like those in the sample."""
+def draft_task(
+    name: str,
+    schema: InferredFields,
+    sample: Sample,
+    *,
+    topic: str | None,
+    tried: Mapping[str, str] | None = None,
+) -> str:
+    """The text of a task file for events like those in the sample. `tried` are the encoders that did best."""
     if not sample.records:
         raise InputError("the sample has no events from which to guess the fields")
     safe_name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_")[:_NAME_CHARS] or "task"
@@ -46,16 +52,23 @@ def draft_task(name: str, schema: InferredFields, sample: Sample, *, topic: str 
         "",
         *_input(schema, topic, _likely_incumbent(schema, sample)),
         "",
-        *(_learner() if has_short_texts(schema, sample) else []),
+        *_learner(tried, proposed_encoder(schema, sample)),
         *_budgets(),
     ]
     return "\n".join(lines) + "\n"
 
 
-def has_short_texts(schema: InferredFields, sample: Sample) -> bool:
+def proposed_encoder(schema: InferredFields, sample: Sample) -> tuple[str, list[str]] | None:
+    """The sentence model that the sample's texts call for, if any, with the lines that say why."""
     paths = [path for path in as_paths(schema.input.text) if path != schema.likely_id]
-    sizes = [sum(len(str(lookup(record, path) or "")) for path in paths) for record in sample.records]
-    return any(sizes) and median(filter(None, sizes)) <= _SHORT_TEXT_CHARS
+    joined = (" ".join(str(lookup(record, path) or "") for path in paths) for record in sample.records)
+    if not (texts := list(filter(str.strip, joined))):
+        return None
+    if not is_english(texts):
+        why = "Many texts are not in English. A multilingual sentence model learns across languages."
+        return MULTILINGUAL_MODEL, [why, _COST]
+    why = "The texts are short, so a sentence model learns them from far fewer labels."
+    return (ENGLISH_MODEL, [why, _COST]) if median(map(len, texts)) <= _SHORT_TEXT_CHARS else None
 
 
 def _quoted(text: str) -> str:
@@ -157,8 +170,13 @@ def _input(schema: InferredFields, topic: str | None, incumbent: str | None) -> 
     return lines
 
 
-def _learner() -> list[str]:
-    return ["[learner]", *(f"# {line}" for line in (*ENCODER_ADVICE, ENCODER_SETTING)), ""]
+def _learner(tried: Mapping[str, str] | None, proposed: tuple[str, list[str]] | None) -> list[str]:
+    if tried:
+        chosen = (f"{key} = {_quoted(name)}" for key, name in tried.items())
+        return ["[learner]", "# The fastest encoder among those that did best on the sample.", *chosen, ""]
+    if proposed is None:
+        return []
+    return ["[learner]", *(f"# {line}" for line in proposed[1]), f"# encoder = {_quoted(proposed[0])}", ""]
 
 
 def _budgets() -> list[str]:
