@@ -22,8 +22,9 @@ from labelsieve.runtime.settings import setting
 from labelsieve.task import LabelStudio, Task
 from labelsieve.task.settings import seconds
 
-from .project import RoleProject, erase
+from .project import RoleProject, erase, withdraw
 from .rest_api import TIMEOUT, TOKEN_SETTING, StudioClient
+from .settled import SettledQuestions
 
 DEFAULT_PORT = 8006
 QUESTIONS_AT_A_TIME = 20
@@ -33,8 +34,16 @@ QUESTIONS_AT_A_TIME = 20
 class RoleAgent:
     """Fills and polls one role's project. Only the replica that holds the role's topic does so."""
 
-    def __init__(self, host: Host, project: RoleProject, reader: Reader, writer: Writer, poll: float) -> None:
-        self.reader = reader
+    def __init__(
+        self,
+        host: Host,
+        project: RoleProject,
+        reader: Reader,
+        writer: Writer,
+        poll: float,
+        settled: SettledQuestions,
+    ) -> None:
+        self.reader, self._settled = reader, settled
         self.reader.batch_size = QUESTIONS_AT_A_TIME
         self._host, self._project, self._writer, self._poll = host, project, writer, poll
         self._part = f"project for {reader.topic}"
@@ -59,8 +68,11 @@ class RoleAgent:
 
     async def _add(self, record: ConsumerRecord) -> None:
         try:
-            if (question := read_question(record)) not in self._answered:
-                await retry_async(partial(self._project.add, question), self._host.health, self._part)
+            if (question := read_question(record)) in self._answered or question in self._settled:
+                return
+            await retry_async(partial(self._project.add, question), self._host.health, self._part)
+            if question in self._settled:  # That happened while its task was being added.
+                await retry_async(partial(self._project.withdraw, question), self._host.health, self._part)
         except InputError as error:
             rejection = rejection_message(record, str(error), quote=False)
             await self._writer.send(self._host.topics.rejected, [rejection])
@@ -69,19 +81,21 @@ class RoleAgent:
         await self._writer.send(self._host.topics.answers, [reply_message(answer) for answer in answers])
 
 
-class ErasureAgent:
-    """Deletes an erased event's tasks when its tombstone appears on the labels topic."""
+class LabelsAgent:
+    """Follows the labels topic, and deletes the tasks of erased events and of settled questions."""
 
-    def __init__(self, host: Host, client: StudioClient, reader: Reader) -> None:
+    def __init__(self, host: Host, client: StudioClient, reader: Reader, settled: SettledQuestions) -> None:
         self.reader = reader
-        self._host, self._client = host, client
+        self._host, self._client, self._settled = host, client, settled
 
     async def handle(self, records: Records) -> None:
-        tombstones = [r.key for r in chain.from_iterable(records.values()) if r.key and r.value is None]
-        if keys := [key.decode(errors="replace") for key in tombstones]:
-            await retry_async(
-                partial(erase, self._client, self._host.task, keys), self._host.health, "erasing"
-            )
+        batch, task, health = list(chain.from_iterable(records.values())), self._host.task, self._host.health
+        if keys := [r.key.decode(errors="replace") for r in batch if r.key and r.value is None]:
+            await retry_async(partial(erase, self._client, task, keys), health, "erasing")
+        if questions := {
+            name for record in batch if record.value for name in self._settled.take(record.value)
+        }:
+            await retry_async(partial(withdraw, self._client, task, questions), health, "withdrawing")
         self.reader.finish(records)
         await self.reader.commit()
 
@@ -93,20 +107,20 @@ def serve(task: Task) -> None:
         raise TaskError(f"set LABELSIEVE_{TOKEN_SETTING} to a personal access token of Label Studio")
     settings: LabelStudio = task.label_studio
     host = start_host("label-studio", task, DEFAULT_PORT)
-    group = f"{task.name}.{host.service}"
+    group, settled = f"{task.name}.{host.service}", SettledQuestions()
 
     @asynccontextmanager
     async def asking(role: Role) -> AsyncIterator[RoleAgent]:
         reader = Reader(host.topics.questions_for(role), f"{group}.{role}", host.health)
         async with aiohttp.ClientSession(timeout=TIMEOUT) as session, Writer(host.health) as writer, reader:
             project = RoleProject(StudioClient(session, settings.url, token), task, role, settings.experts)
-            yield RoleAgent(host, project, reader, writer, seconds(settings.poll))
+            yield RoleAgent(host, project, reader, writer, seconds(settings.poll), settled)
 
     @asynccontextmanager
-    async def erasing() -> AsyncIterator[ErasureAgent]:
+    async def deleting() -> AsyncIterator[LabelsAgent]:
         reader = Reader(host.topics.labels, f"{group}.erasure", host.health)
         async with aiohttp.ClientSession(timeout=TIMEOUT) as session, reader:
-            yield ErasureAgent(host, StudioClient(session, settings.url, token), reader)
+            yield LabelsAgent(host, StudioClient(session, settings.url, token), reader, settled)
 
     roles: list[Role] = ["labeller", "expert"] if settings.experts else ["labeller"]
-    run_agents(host, erasure=erasing, **{role: partial(asking, role) for role in roles})
+    run_agents(host, erasure=deleting, **{role: partial(asking, role) for role in roles})

@@ -1,13 +1,13 @@
 """One role's project in Label Studio. Every step may be repeated after a failure."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 import msgspec
 
-from labelsieve.core.messages import ROLES, Answer, Question, Role
+from labelsieve.core.messages import ROLES, Answer, Question, Role, key_of
 from labelsieve.task import Task
 
 from . import translation
@@ -45,6 +45,9 @@ class RoleProject:
                 self._users = await self._client.users()
             task = translation.new_task(question, self._task, self._users)
             await self._client.change("POST", f"projects/{self._id}/import", [task])
+
+    async def withdraw(self, question: Question) -> None:
+        await withdraw(self._client, self._task, [question.id])
 
     async def poll(self, deliver: Deliver) -> None:
         """Deliver the answers that changed since the last poll, and those on one more page of older tasks."""
@@ -123,11 +126,28 @@ class RoleProject:
 
 async def erase(client: StudioClient, task: Task, keys: Sequence[str]) -> None:
     """Delete the tasks about the events with these keys."""
+    await _delete(client, task, keys, lambda _: True)
+
+
+async def withdraw(client: StudioClient, task: Task, questions: Collection[str]) -> None:
+    """Delete the tasks of the questions with these ids, except those that somebody has labelled."""
+
+    def is_needless(found: StudioTask) -> bool:
+        state = translation.state_of(found)
+        return bool(state and state.question in questions and all(a.was_cancelled for a in found.annotations))
+
+    await _delete(client, task, set(map(key_of, questions)), is_needless)
+
+
+async def _delete(
+    client: StudioClient, task: Task, keys: Collection[str], chosen: Callable[[StudioTask], bool]
+) -> None:
     projects = await client.projects()
     for project in filter(None, (_project_of(projects, task, role) for role in ROLES)):
         for key in keys:
-            for found in await client.tasks(project, [_about(key)]):
-                await client.change("DELETE", f"tasks/{found.id}/")
+            for found in filter(chosen, await client.tasks(project, [_about(key)])):
+                with suppress(NotFoundError):
+                    await client.change("DELETE", f"tasks/{found.id}/")
 
 
 def _project_of(projects: Sequence[Project], task: Task, role: Role) -> int | None:

@@ -234,6 +234,36 @@ def test_a_second_opinion_comes_from_another_and_an_erased_event_goes(studio, ri
         until(lambda: studio.users[OWNER].get(f"/api/tasks/{task}/").status_code == 404, "the task to go")
 
 
+def test_a_question_that_is_settled_elsewhere_is_withdrawn(studio, rig, kafka_server, tmp_path):
+    def left():
+        found = studio.users[OWNER].get("/api/tasks/", params={"project": project, "fields": "all"}).json()
+        return {task["meta"]["labelsieve"]["question"]: task for task in found["tasks"]}
+
+    name, kafka = f"{rig.name}-3", kafka_server.bootstrap
+    (file := tmp_path / "task.toml").write_text(TASK.format(name=name, url=studio.url))
+    learner, bridge = (
+        Service(tmp_path, kind, ["serve", kind, "--task", file], rig.bridge.env)
+        for kind in ("learner", "label-studio")
+    )
+    with learner, bridge:
+        projects = studio.users[OWNER].get("/api/projects/").json()["results"]
+        (project,) = [project["id"] for project in projects if project["title"] == f"{name}: labellers"]
+        write_topic(
+            kafka, f"{name}.events", [{"id": n, "text": f"{n * 7919:x} {n}", "plan": "pro"} for n in range(4)]
+        )
+        until(lambda: len(left()) == 4, "the tasks")
+        here, elsewhere, by_outcome, waiting = read_values(kafka, f"{name}.questions")
+        annotate(studio.users[ANN], left()[here["id"]], choice("billing"))
+        until(lambda: read_values(kafka, f"{name}.labels"), "the answer")
+        replies = [
+            {"question": elsewhere["id"], "labeller": "script", "label": "billing"},
+            {"type": "outcome", "label": "billing", "event": by_outcome["event"]},
+        ]
+        write_topic(kafka, f"{name}.answers", replies)
+        until(lambda: not left().keys() & {elsewhere["id"], by_outcome["id"]}, "the settled tasks to go")
+        assert left().keys() >= {here["id"], waiting["id"]}
+
+
 def test_a_long_project_is_swept_by_pages_and_then_only_its_changes_are_fetched(studio, monkeypatch):
     task, owner = Task(name=f"long-{uuid.uuid4().hex[:8]}"), studio.users[OWNER]
     number = owner.post("/api/projects/", json=translation.new_project(task, "labeller")).json()["id"]

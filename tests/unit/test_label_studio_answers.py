@@ -2,14 +2,17 @@
 
 from datetime import datetime
 
+import msgspec
 import pytest
 from labelsieve_services.label_studio.rest_api import Annotation, AnnotationResult, StudioTask
+from labelsieve_services.label_studio.settled import SettledQuestions
 from labelsieve_services.label_studio.translation import State, new_answers
 
 from labelsieve.core.errors import TaskError
-from labelsieve.core.messages import Event, Question
+from labelsieve.core.messages import Answer, Event, Question
 from labelsieve.ledger.history import History
 from labelsieve.task import Task
+from tests.support.loops import blobs, make_loop
 
 USERS = {1: "one@example.org", 2: "two@example.org"}
 QUESTION = Question("k-label-0", "labeller", "label", Event("e", {}), ("a", "b"), 0, 1)
@@ -65,3 +68,17 @@ def test_typed_text_is_a_class_only_if_none_is_ticked(ticked, label):
     annotation.result.append(AnnotationResult("new_class", {"text": ["typed"]}))
     (answer,), _, _ = new_answers(StudioTask(1, None, True, [annotation]), State(QUESTION.id), USERS, None)
     assert answer.label == label
+
+
+def test_a_question_is_settled_by_its_label_and_open_again_after_an_undo():
+    loop, settled = make_loop(budget={"labeller": {"total": 1}}), SettledQuestions()
+    loop.classify(blobs(5))
+    (question,) = loop.ask()
+
+    def after(answer):
+        loop.receive([answer])
+        return settled.take(msgspec.json.encode(next(loop.labels()))), question in settled
+
+    assert after(Answer(question.id, "one", "a", "1")) == ({question.id}, True)
+    assert after(Answer(question.id, "one", "b", "2", supersedes="1")) == (set(), True)
+    assert after(Answer(question.id, "one", None, "3", supersedes="2", undo=True)) == (set(), False)
