@@ -153,3 +153,23 @@ def test_a_drawn_event_that_the_expert_has_answered_is_audited_without_asking_ag
     loop.answer(review, "b")
     status = loop.status()
     assert (status.totals.questions("expert"), status.report.audited.audits) == (1, 3)
+
+
+def test_an_undone_audit_leaves_the_learning_curve():
+    clock = Clock()
+    loop = with_examples(make_loop(None, clock, audit={"share": 1.0}, budget={"labeller": {"total": 0}}))
+    loop.classify(blobs(100))
+    first = loop.ask()[0]
+    wrong = "a" if truth(first.event.data) != "a" else "b"
+    loop.receive([Answer(first.id, "eve", wrong, "slip")])
+    assert [point.accuracy.value for point in loop.status().report.progress.curve] == [0]
+    clock.now += 1
+    loop.receive([Answer(first.id, "eve", None, "undo", supersedes="slip", undo=True)])
+    answer_truly(loop, [first])
+    for seed in range(1, 30):
+        loop.classify(blobs(20, seed))
+        clock.now += 3600
+        answer_truly(loop, loop.ask())
+    curve = loop.status().report.progress.curve
+    assert len(curve) > 1
+    assert [point.accuracy.value for point in curve] == pytest.approx([1] * len(curve))

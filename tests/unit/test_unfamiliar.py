@@ -78,3 +78,24 @@ def test_events_that_a_labeller_placed_in_no_class_are_grouped_too():
     while questions := loop.ask():
         loop.receive([Answer(question.id, "first", None, none_of_these=True) for question in questions])
     assert len(loop.groups()[0].typical) == 5
+
+
+@pytest.mark.parametrize("decision", ["Cooking", "billing", None], ids=["new", "existing", "dismissed"])
+def test_after_one_decision_a_kind_stays_away_even_across_a_restart(tmp_path, decision):
+    def kinds():
+        return {group.members[0].id.partition("-")[0]: group for group in reversed(loop.groups())}
+
+    task = Task.from_dict({"name": "t", "budget": {"labeller": {"total": 0}, "expert": {"total": 0}}})
+    with Loop(task, tmp_path) as loop:
+        for seed, topic in enumerate(("billing", "bug")):
+            loop.add_examples(tickets(topic, 100, seed), [topic] * 100)
+        loop.classify(tickets("cooking", 25, 4) + tickets("travel", 25, 5))
+        members = kinds()["cooking"].members
+        if decision:
+            loop.receive([Outcome(decision, event, new_class=True) for event in members])
+            assert share_unfamiliar(loop, tickets("cooking", 100, 9)) < 0.5
+        else:
+            loop.maintenance.dismiss(members, by="eve")
+    with Loop(task, tmp_path) as loop:
+        loop.classify(tickets("cooking", 25, 6))
+        assert set(kinds()) == {"travel"}

@@ -34,6 +34,8 @@ class _Kept(Struct):
     points: list[Point] = []
     right: list[bytes] = []
     """For each point, one bit for each held-out event, which says whether the model got it right."""
+    times: list[float] = []
+    """When the latest points were measured. Format 2 did not store that."""
 
 
 class LearningCurve:
@@ -47,7 +49,7 @@ class LearningCurve:
     def wants(self, labels: int) -> bool:
         return labels >= GROWTH * self._kept.points[-1].labels if self._kept.points else labels > 0
 
-    def add(self, today: Point, right: Bools | None) -> Progress:
+    def add(self, today: Point, right: Bools | None, now: float = 0.0) -> Progress:
         """Add today's accuracy.
 
         `right` says which held-out events were right, if it was measured on those.
@@ -56,6 +58,7 @@ class LearningCurve:
         if self.wants(today.labels):
             kept.points.append(today)
             kept.right.append(b"" if right is None else np.packbits(right).tobytes())
+            kept.times.append(now)
             self._unsaved = True
         curve = [*(point for point in kept.points if point.labels < today.labels), today]
         distances = [abs(math.log(2 * point.labels / today.labels)) for point in curve[:-1]]
@@ -66,6 +69,13 @@ class LearningCurve:
             return Progress(curve, curve[half].labels, difference(today.accuracy, curve[half].accuracy))
         earlier = np.unpackbits(np.frombuffer(kept.right[half], np.uint8), count=len(right)).astype(bool)
         return Progress(curve, curve[half].labels, paired_difference(right, earlier, np.ones(len(right))))
+
+    def forget_since(self, time: float) -> None:
+        """Drop the points that were measured from this time on, when an audit was answered by mistake."""
+        kept = self._kept
+        while kept.times and kept.times[-1] >= time:
+            del kept.points[-1], kept.right[-1], kept.times[-1]
+            self._unsaved = True
 
     def unsaved(self) -> dict[str, bytes]:
         changed, self._unsaved = self._unsaved, False

@@ -8,7 +8,9 @@ from labelsieve.core.classes import MAX_CLASSES
 from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Count, Event, Name, Notes, Purpose, Question
 
-Action = Literal["exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase"]
+Action = Literal[
+    "exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase", "dismiss"
+]
 Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}$")]
 
 
@@ -84,9 +86,10 @@ class Change(Struct, frozen=True, omit_defaults=True, tag="change"):
     action: Action
     at: float
     name: str = ""
-    """The labeller or the class that the change is about."""
+    """The labeller or the class that the change is about, or the expert who dismissed some events."""
     into: Annotated[tuple[Name, ...], Meta(max_length=MAX_CLASSES)] = ()
-    """The classes that it adds, or that the class is renamed, merged or split into."""
+    """The classes that it adds, or that the class is renamed, merged or split into. For a dismissal, the
+    keys of the unfamiliar events that need no decision."""
     version: int | None = None
     entry: Count = 0
     """For a pin, the last ledger entry that the model with this `version` had learned."""

@@ -125,12 +125,13 @@ class Fit:
         self.committee.update(self.data, every)
         order = np.argsort(self.data.labels, kind="stable")
         self._imputer = HotDeckImputer.fit(self.rows.events, order[self.data.confidence[order] > 0])
-        names, expected, unseen = self._options.encoders, self.judgement.held_out, every >= 0
+        names, unseen = self._options.encoders, every >= 0
         if self.tuned and (served := self._compare_tuned(self.tuned)):
             self._served, names, unseen = served, served.options.encoders, served.unseen(self.data)
-            expected = served.committee.held_out(self.data, every)
         self._build_model()
-        self._novelty = NoveltyDetector.fit(self.data, expected, self.model.probabilities, names, unseen)
+        self._novelty = NoveltyDetector.fit(
+            self.data, self.as_served(every), self.model.probabilities, names, unseen
+        )
         self._costs = self._miss_costs()
         self._build_model()
         if self._options.encoder != TFIDF and len(self.rows) > BACKGROUND_ROWS:
@@ -165,6 +166,10 @@ class Fit:
         self.committee.update(self.data, changed)
         if self._served:
             self._served.update(self.data, changed)
+        if self._novelty.contents and len(trusted := changed[answers.trusted >= 0]):
+            # An expert who has placed some unfamiliar events expects their like to be familiar at once.
+            placed = trusted[self.model.assess(rows.events.pick(trusted)).unfamiliar]
+            self._novelty = self._novelty.extended(rows.events.pick(placed), rows.answers.trusted[placed])
         self._build_model()
         if self._student:
             events = rows.events.pick(changed)

@@ -73,7 +73,7 @@ class CommitteeModel(Model):
 
     def encoders(self) -> list[VectorEncoder]:
         used = [encoder for predictor in self.predictors.values() for encoder in predictor.encoders()]
-        used += [centres.encoder for centres in self.novelty.centres.values()]
+        used += [content.encoder for content in self.novelty.contents.values()]
         frozen = (each for each in used if not self.tuned or each.name != self.tuned.encoder.name)
         return list({each.name: each for each in frozen if each.model()}.values())
 

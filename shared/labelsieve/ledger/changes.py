@@ -33,6 +33,9 @@ class Changes:
         """The present name of each class that a change has touched, by every folded name that it has had."""
         self.removed: dict[str, float] = {}
         """The time at which each removed class was removed, by its folded name."""
+        self.dismissals: list[Change] = []
+        self.dismissed: set[str] = set()
+        """The keys of the unfamiliar events that an expert has dismissed."""
         stored = (name for name in counters if name.startswith(CHANGE_PREFIX))
         for name in sorted(stored, key=counters.__getitem__):
             self._apply(msgspec.json.decode(name.removeprefix(CHANGE_PREFIX), type=Change))
@@ -49,6 +52,10 @@ class Changes:
         self.ids.add(change.id)
         if change.refused:
             self.refusals[change.id] = change.refused
+            return
+        if change.action == "dismiss":
+            self.dismissals.append(change)
+            self.dismissed.update(change.into)
             return
         self.latest_at = change.at
         match change.action:

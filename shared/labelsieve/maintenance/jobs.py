@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.entries import Action, Amendment, Change, Example
 from labelsieve.core.errors import InputError, ModelError
+from labelsieve.core.messages import Event
 from labelsieve.inputs.frames import Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import check_change, listed
@@ -146,6 +147,10 @@ class Maintenance:
         old, names = self._class(old), Classes(() if isinstance(into, str) else into)
         others = tuple(name for name in names.names if name != names.find(old))
         self._change("split", old, (old, *others) if names.find(old) else others)
+
+    def dismiss(self, events: Sequence[Event], *, by: str) -> None:
+        """Stop showing these unfamiliar events, and groups like them. They get no label."""
+        self._change("dismiss", by, tuple(event.key for event in events))
 
     def models(self) -> list[KeptModel]:
         """The kept models, oldest first."""

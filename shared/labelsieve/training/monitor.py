@@ -13,9 +13,10 @@ from labelsieve.assurance.learning_curve import LearningCurve, Point, Progress
 from labelsieve.assurance.policy import Policy
 from labelsieve.assurance.quality import Checked, Quality, check, quality
 from labelsieve.core.keys import fingerprint
+from labelsieve.core.messages import Answer
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners.base import Model
-from labelsieve.ledger.ledger import Ledger
+from labelsieve.ledger.ledger import Ledger, Update
 from labelsieve.ledger.migrations import fields_in_curve
 from labelsieve.serving.release import Release
 from labelsieve.training.fitter import Fitter
@@ -48,6 +49,19 @@ class Monitor:
         """Whether the learning curve needs another point, and there is something to measure it on."""
         return self._curve.wants(self._ledger.labels) and bool(self._test or self._certifier.examined)
 
+    def follow(self, update: Update) -> None:
+        """Take out of the learning curve what was measured on an audit that is now undone or corrected."""
+        histories = {history.key: history for history in update.histories}
+        for entry in () if self._test else update.entries:
+            if (
+                isinstance(entry, Answer)
+                and entry.supersedes
+                and (history := histories[entry.key]).is_audited()
+            ):
+                for answer in history.answers:
+                    if answer.id == entry.supersedes and history.role_of(answer) == "expert":
+                        self._curve.forget_since(answer.answered_at or 0.0)
+
     def measure(self, release: Release | None, pinned: Release | None) -> None:
         """Measure a release's accuracy, overall and by class, unless that was done already."""
         ledger, examined = self._ledger, self._certifier.examined
@@ -70,7 +84,9 @@ class Monitor:
             at_worst = estimate(examined.right, examined.weights, OUT_OF_FOLD_EFFECT)
             self._today = structs.replace(today, low=min(today.low, at_worst.low))
         if self._today and not pinned:
-            self._progress = self._curve.add(Point(max(1, ledger.labels), self._today), right)
+            self._progress = self._curve.add(
+                Point(max(1, ledger.labels), self._today), right, ledger.store.now()
+            )
 
     def save(
         self, release: Release | None, pinned: Release | None, fitter: Fitter, encoder: str | None

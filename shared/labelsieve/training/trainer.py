@@ -220,7 +220,9 @@ class Trainer:
         ledger = self._ledger
         measuring, grouping, reporting, sampling = self._pacers
         measuring.run(lambda: self._monitor.measure(self.release, self._pinned), now=not paced)
-        grouping.run(lambda: self._unfamiliar.regroup(ledger, self._encodings.names), now=not paced)
+        grouping.run(
+            lambda: self._unfamiliar.regroup(ledger, self._fitter.model, self._encodings.names), now=not paced
+        )
         sampling.run(self._sample.save, now=not paced)
         return reporting.run(self._save_report, now=not paced)
 
@@ -297,6 +299,7 @@ class Trainer:
     def _follow(self, update: Update) -> None:
         """Tell every part of the trainer what was just written to the ledger."""
         self._asker.follow(update)
+        self._monitor.follow(update)
         self._certifier.track(update.histories)
         if self._fitter.classes is self._ledger.classes:
             self._learn(update.histories)

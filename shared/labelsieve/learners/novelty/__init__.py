@@ -1,7 +1,7 @@
 """Novelty detection: finding the unfamiliar events, which resemble nothing that was labelled."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.space import VECTOR_ENCODERS, vector_encoders
 from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.copies import first_of_each
-from labelsieve.learners.novelty.centres import FLAGGED, ClassCentres, Predict
+from labelsieve.learners.novelty.content import FLAGGED, ContentNovelty, Predict
 from labelsieve.learners.novelty.numbers import NumberRanges
 
 MIN_ROWS, MAX_ROWS = 25, 20_000
@@ -23,7 +23,7 @@ MIN_ROWS, MAX_ROWS = 25, 20_000
 class NoveltyDetector:
     """Marks an event as unfamiliar by its text, its image or its numbers. The default marks none."""
 
-    centres: Mapping[str, ClassCentres] = field(default_factory=dict)
+    contents: Mapping[str, ContentNovelty] = field(default_factory=dict)
     """By the kind of field."""
     numbers: NumberRanges | None = None
 
@@ -40,24 +40,30 @@ class NoveltyDetector:
             return cls()
         # The sample is counted back from the newest row, so that it always includes the latest events.
         rows = rows[::-1][:: len(rows) // MAX_ROWS + 1][::-1]
-        encoders, centres = vector_encoders(data.typical(), names), {}
+        encoders, contents = vector_encoders(data.typical(), names), {}
         for kind, encoder in encoders.items():
             if len(own := _checked(encoder, data.events, rows)) >= MIN_ROWS and unseen[own].any():
                 about = encoder, unseen[own], FLAGGED / len(encoders)
-                centres[kind] = ClassCentres.fit(data.take(own), expected[own], predict, *about)
-        return cls(centres, NumberRanges.fit(data.events.pick(rows), data.positions[rows]))
+                contents[kind] = ContentNovelty.fit(data.take(own), expected[own], predict, *about)
+        return cls(contents, NumberRanges.fit(data.events.pick(rows), data.positions[rows]))
+
+    def extended(self, events: Batch, labels: Ints) -> Self:
+        """The detector that also knows the words of these labelled events, as it would after a refit."""
+        if not len(events):
+            return self
+        return replace(self, contents={k: own.extended(events, labels) for k, own in self.contents.items()})
 
     def unfamiliar(self, events: Batch, probabilities: Floats, read: Ints | None = None) -> Bools:
         """Mark the unfamiliar events. If `read` is given, only those rows' texts are checked."""
         found = self.numbers.outside(events) if self.numbers else np.zeros(len(events), dtype=bool)
         rows = np.arange(len(events)) if read is None else read
-        for centres in self.centres.values():
-            if len(own := _checked(centres.encoder, events, rows)):
-                found[own] |= centres.novelty(events.pick(own), probabilities[own]) > centres.limit
+        for content in self.contents.values():
+            if len(own := _checked(content.encoder, events, rows)):
+                found[own] |= content.novelty(events.pick(own), probabilities[own]) > content.limit
         return found
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
-        parts = {f"{kind}s": centres.dump() for kind, centres in self.centres.items()}
+        parts = {f"{kind}s": content.dump() for kind, content in self.contents.items()}
         parts |= {"numbers": self.numbers.dump()} if self.numbers else {}
         arrays = {key: array for name, (_, own) in parts.items() for key, array in nested(name, own).items()}
         return {name: settings for name, (settings, _) in parts.items()}, arrays
@@ -67,7 +73,7 @@ class NoveltyDetector:
         stored = {name: each for each in VECTOR_ENCODERS if (name := f"{each.kind}s") in settings}
         return cls(
             {
-                each.kind: ClassCentres.load(each, settings[name], under(name, arrays))
+                each.kind: ContentNovelty.load(each, settings[name], under(name, arrays))
                 for name, each in stored.items()
             },
             NumberRanges.load(settings["numbers"], under("numbers", arrays))
