@@ -1,4 +1,4 @@
-"""`labelsieve serve desk` when Kafka or Redis fails, and the example script on the topics."""
+"""`labelsieve serve desk` in a browser, when Kafka or Redis fails, and beside the example script."""
 
 import json
 import subprocess
@@ -7,11 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect
 
 from deploy.stack import Kafka, Redis, Service
 from deploy.stack.web import http_get
 from labelsieve.stores.redis import RedisStore
-from tests.support.desk import labelsieve, post, take
+from tests.support.desk import OnKafka, eventually, labelsieve, post, press, shown, sign_in, take, write_rows
+from tests.support.endpoint import Endpoint
+from tests.support.texts import WORDS, tickets
 from tests.support.topics import write_topic
 from tests.support.waiting import until
 
@@ -86,3 +89,34 @@ def test_answers_outlast_a_stalled_kafka_and_an_empty_redis(rig):
         assert not any(private in text for private in ("patient", "billing", token))
     rig.desk.stop()
     assert rig.desk.exit_code == 0
+
+
+def test_every_page_works_on_kafka_beside_a_language_model(tmp_path, kafka_server, redis_server, browser):
+    rows = [row for topic in TOPICS for row in tickets(topic, 40, 0)]
+    with Endpoint(lambda event: TOPICS[event["text"].split()[2] in WORDS["bug"]]) as endpoint:
+        table = "".join(f"{key} = {value!r}\n" for key, value in endpoint.table(total=30, cost=0.02).items())
+        (task := tmp_path / "task.toml").write_text(
+            f"classes = {list(TOPICS)}\ninput.text = 'text'\naudit.share = 0\n[labellers.llm]\n{table}"
+        )
+        file = write_rows(tmp_path / "tickets.jsonl", rows)
+        with (
+            OnKafka(kafka_server, redis_server, tmp_path, file, "--task", task) as run,
+            browser.new_page() as page,
+        ):
+            until(lambda: run.totals()["labeller_answers"] == 30, "the language model's answers")
+            sign_in(page, run.url, "eve", run.add_user("eve", "--role", "expert"))
+            page.goto(f"{run.url}/labels?labeller=llm", wait_until="load")
+            expect(page.locator(".pages").first).to_contain_text("1 to 30 of 30")
+            page.keyboard.type("a\n")
+            eventually(lambda: run.totals()["outcomes"], 30)
+            page.keyboard.press("z")
+            eventually(lambda: run.totals()["outcomes"], 0)
+
+            page.get_by_role("link", name="Labeller queue").click()
+            text = shown(page)
+            press(page, "2")
+            eventually(lambda: run.answers().get(text, [])[-1:], ["bug"])
+            page.get_by_role("link", name="Unfamiliar").click()
+            expect(page.get_by_role("heading", name="Unfamiliar events", exact=True)).to_be_attached()
+            page.get_by_role("link", name="Overview").click()
+            expect(page.locator(".language-model")).to_contain_text("Tokens: 1,500 in, 150 out")

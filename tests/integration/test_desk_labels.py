@@ -116,7 +116,7 @@ def test_a_labeller_corrects_their_own_and_classes_change_after_a_confirmation(r
         eve.get_by_role("button", name="Rename").click()
         eve.get_by_role("button", name="Rename it").click()
         eve.get_by_label("Class to merge").select_option("bug")
-        eve.get_by_label("Class that takes").select_option("money")
+        eve.get_by_label("Into which class").select_option("money")
         eve.get_by_role("button", name="Merge").click()
         eve.get_by_role("button", name="Merge it").click()
         expect(eve.locator(".sizes li")).to_have_count(1)

@@ -26,6 +26,8 @@ conda compose-2.32.4 docker-compose=2.32.4
 .venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python "$tools/label-studio"
 .venv/bin/uv pip install --quiet --python "$tools/label-studio" label-studio==1.23.2
 
+npm install --silent --no-save --prefix "$tools/axe" axe-core@4.14.1
+
 export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 rm -rf "$tools/connect" "$tools/registry"
 mvn --batch-mode --quiet --file "$maven/connect/pom.xml" dependency:copy-dependencies \

@@ -71,6 +71,9 @@ class DeskProcess(Service):
     @abstractmethod
     def command(self, *args: object) -> str: ...
 
+    def more_events(self, rows: Iterable[object]) -> None:
+        """Keep a stream going. A file needs nothing, as it is read again and again."""
+
     def add_user(self, name: str, *options: str) -> str:
         return self.command("user", "add", name, *options)
 
@@ -138,12 +141,8 @@ class OnKafka(DeskProcess):
         self._others = [
             Service(folder, kind, ["serve", kind, "--task", self._task], self._env) for kind in kinds
         ]
-        self._events = (
-            kafka.bootstrap,
-            f"{task['name']}.events",
-            map(json.loads, file.read_text().splitlines()),
-        )
-        self._imports = imports
+        self._topic = kafka.bootstrap, f"{task['name']}.events"
+        self._file, self._imports = file, imports
 
     def __enter__(self) -> Self:
         with ExitStack() as self._running:
@@ -153,12 +152,16 @@ class OnKafka(DeskProcess):
                 service.wait_ready()
             if self._imports:
                 self.command("import", self._imports, "--labeller", "agency")
-            write_topic(*self._events)
+            self.more_events(map(json.loads, self._file.read_text().splitlines()))
             self._running = self._running.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
+
+    def more_events(self, rows: Iterable[object]) -> None:
+        with ThreadPoolExecutor(1) as thread:  # Playwright occupies this thread's event loop.
+            thread.submit(write_topic, *self._topic, rows).result()
 
     def command(self, *args: object) -> str:
         return labelsieve(*args, "--task", self._task, env=self._env)

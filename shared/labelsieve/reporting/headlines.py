@@ -27,7 +27,7 @@ def next_step(status: Status) -> str:
     """The one thing that would help the task most."""
     report = status.report
     if report is None or report.routing is None or not report.model_version:
-        return "Answer the labellers' questions. There is no model until some events have labels."
+        return _first_step(status)
     if report.better_model:
         return f"Pin model {report.better_model.version}, which has clearly beaten the served one."
     routing, expert = report.routing, report.budgets.get("expert")
@@ -61,6 +61,22 @@ def next_step(status: Status) -> str:
     if routing.withdrawn and routing.withdrawn_by != "lapse":
         return "Look for what has changed in the stream, and answer the expert's questions."
     return "Answer the expert's questions. The audits among them are what certifies predictions as sure."
+
+
+def _first_step(status: Status) -> str:
+    """What to do while there is no model."""
+    if (report := status.report) is None:
+        return "Start the learner. It has not reported yet."
+    if not status.totals.events:
+        return "Send some events, or import the labels that you have. No event has arrived yet."
+    why, people = "There is no model until some events have labels.", report.budgets.get("labeller")
+    if failing := [name for name, calls in report.calls.items() if calls.problem]:
+        return f"Find out why the calls to {failing[0]} fail. {why}"
+    if people and sentences.is_spent(people) and not people.open:
+        if any(calls.available or calls.open for calls in report.calls.values()):
+            return f"Wait for the language model's answers. {why}"
+        return f"Raise the labellers' budget, or import the labels that you have. {why}"
+    return f"Answer the labellers' questions. {why}"
 
 
 def _routing(status: Status) -> Headline:
