@@ -20,6 +20,7 @@ from .api_bodies import MAX_CORRECTIONS, QuestionShown
 from .auth import Authenticator
 from .desk import DeskService
 from .display import Display
+from .evidence import EvidenceFinder
 from .pages import Pages
 
 ROWS = MAX_CORRECTIONS
@@ -46,6 +47,7 @@ class LabelPages:
     def __init__(self, desk: DeskService, auth: Authenticator, pages: Pages) -> None:
         self._desk, self._auth, self._pages = desk, auth, pages
         self._display, self._fields = Display(desk.task), Schema(desk.task.input)
+        self._evidence = EvidenceFinder(desk)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/labels", self.show)]
@@ -75,6 +77,7 @@ class LabelPages:
             who=who,
             tab="labels",
             rows=[self._row(history, search) for history in histories if not history.erased],
+            evidence=await self._evidence.find(histories, search.verdicts),
             total=len(found),
             start=start,
             size=ROWS,

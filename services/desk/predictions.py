@@ -5,13 +5,14 @@ import logging
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from itertools import islice
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from labelsieve.core.batch import Batch, Record, join
 from labelsieve.core.errors import InputError, ModelError, StoreError
-from labelsieve.core.messages import Prediction
+from labelsieve.core.messages import MAX_REASONS, Prediction
 from labelsieve.serving.predictor import FOLLOW_SECONDS, Predictor
 from labelsieve.serving.storage import StoredRelease
 
@@ -23,6 +24,8 @@ from .desk import DeskService
 MAX_EVENTS = 1000
 FEW = 32
 """Batches up to this size are scored on the event loop, as handing them to a thread would take longer."""
+
+_Explain: Any = int | bool | None
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +50,21 @@ class PredictionApi:
         records = body if isinstance(body, list) else [body]
         if not 0 < len(records) <= MAX_EVENTS:
             raise InputError(f"Send from 1 to {MAX_EVENTS} events at a time.")
+        try:
+            explain = msgspec.convert(request.query.get("explain"), _Explain, strict=False)
+        except msgspec.ValidationError:
+            raise InputError(f"explain should be true, or a number of reasons up to {MAX_REASONS}.") from None
         # A desk that is never asked for a prediction holds no model.
         self._following = self._following or asyncio.create_task(self._follow())
         await self._tried.wait()
         try:
-            found = await self._score(Predictor(self._stored.release).read(records))
+            predictor = self._predictor(explain)
+            events = predictor.read(records)
+            # Reasons take many times as long, so they are worked out where they hold up no other caller.
+            is_slow = predictor.release.explain
+            found = await (
+                asyncio.to_thread(predictor.predict_batch, events) if is_slow else self._score(events)
+            )
         except ModelError:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "The desk has no model yet.") from None
         return json_response(found if isinstance(body, list) else found[0])
@@ -60,6 +73,9 @@ class PredictionApi:
         yield
         if self._following:
             self._following.cancel()
+
+    def _predictor(self, explain: int | None) -> Predictor:
+        return Predictor(Predictor(self._stored.release).release.explaining(explain))
 
     async def _follow(self) -> None:
         while True:
@@ -86,7 +102,7 @@ class PredictionApi:
             try:
                 batch, predict = (
                     join([part for part, _ in alike]),
-                    Predictor(self._stored.release).predict_batch,
+                    self._predictor(0).predict_batch,
                 )
                 found = iter(predict(batch) if len(batch) <= FEW else await asyncio.to_thread(predict, batch))
             except Exception as error:

@@ -23,7 +23,9 @@ def test_every_service_follows_the_changes_and_a_restore_keeps_them(
     kafka_server, redis_server, tmp_path, monkeypatch
 ):
     name, task_file = f"years-{uuid.uuid4().hex[:8]}", tmp_path / "task.toml"
-    task_file.write_text(f'name = "{name}"\nclasses = ["a", "b", "c"]\ninput.drop = "email"\n')
+    task_file.write_text(
+        f'name = "{name}"\nclasses = ["a", "b", "c"]\ninput.drop = "email"\nrouting.explain = 1'
+    )
     env = {"LABELSIEVE_KAFKA": kafka_server.bootstrap, "LABELSIEVE_REDIS": redis_server.url}
     env["LABELSIEVE_DESK_DATA"] = str(tmp_path / "desk")
     for variable, value in env.items():
@@ -100,6 +102,15 @@ def test_every_service_follows_the_changes_and_a_restore_keeps_them(
             assert [found.name for found in maintenance.labellers() if found.excluded] == ["bad"]
         with labelsieve.predictor_for(task) as predictor:
             assert [found.label for found in predictor.predict(CENTRES[:2])] == ["alpha", "b"]
+        run("models", "export", exported := tmp_path / "model.labelsieve", *on)
+        write_topic(kafka_server.bootstrap, f"{name}.events", [{"id": "late", **CENTRES[1]}])
+        (served,) = until(lambda: [found for found in values("predictions") if found["id"] == "late"], "it")
+        (own,) = labelsieve.Predictor(exported).predict(CENTRES[1:2])
+        assert (
+            (served["label"], served["reasons"][0]["field"])
+            == (own.label, own.reasons[0].field)
+            == ("b", "x")
+        )
     ledger = [entry for page in store.pages() for entry in page]
     assert not any(amendment_violations(kafka_server.bootstrap, f"{name}.changes", ledger).values())
     assert not values("answers")

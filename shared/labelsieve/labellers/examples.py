@@ -30,7 +30,7 @@ class NearestExamples:
         self._task, self._store, self._fields = task, store, Schema(task.input)
         self._events: dict[str, Event] = {}
         self._read = 0
-        self._index: _Index | None = None
+        self._index: NeighbourIndex | None = None
 
     def near(self, call: Question, count: int) -> list[tuple[Event, str]]:
         """Up to `count` labelled events, with the nearest last. There are none while the store is away."""
@@ -58,10 +58,12 @@ class NearestExamples:
             keep_latest(self._events, MAX_HELD)
             self._read += len(page)
         if self._events and self._index is None:
-            self._index = _Index(list(self._events), self._fields.of_events(list(self._events.values())))
+            self._index = NeighbourIndex(
+                list(self._events), self._fields.of_events(list(self._events.values()))
+            )
 
 
-class _Index:
+class NeighbourIndex:
     """A nearest-neighbour index.
 
     Words and categories are compared by the cosine of their tf-idf vectors, and numbers in standard
