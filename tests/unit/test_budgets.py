@@ -123,6 +123,7 @@ def test_a_skip_is_free_until_it_is_answered_and_stays_on_offer_while_the_budget
         skipped += (questions := loop.ask())
         loop.receive([Answer(question.id, "one", None, skip=True) for question in questions])
     assert (len(skipped), budget().spent, budget().available) == (10, 0, 4)
+    assert loop.status().cost["labeller"] == 0
     answer_truly(loop, skipped[-1:])
     assert ask_until_dry(loop) == 3
     assert (loop.unanswered(), budget().spent, loop.status().cost["labeller"]) == ([], 4, 4)

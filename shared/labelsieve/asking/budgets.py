@@ -25,6 +25,8 @@ class BudgetStatus(Struct, frozen=True):
     open: int
     silent: bool
     """So many questions expired that the role is asked no more until it answers one."""
+    refunded: int = 0
+    """How many questions were skipped or withdrawn and have no answer. They are not among those `spent`."""
 
 
 class CallStatus(Struct, frozen=True):

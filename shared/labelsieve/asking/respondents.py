@@ -225,9 +225,8 @@ class People(Respondent):
 
     def status(self, now: float, events: int) -> BudgetStatus:
         meter = self.whole
-        return BudgetStatus(
-            meter.spent, meter.total, meter.available(now, events), len(self.open), self._is_silent()
-        )
+        state = meter.available(now, events), len(self.open), self._is_silent()
+        return BudgetStatus(meter.spent, meter.total, *state, refunded=len(self._refunded))
 
     def _set_charged(self, question: Question, charged: bool) -> None:
         if charged and question.id in self._refunded:

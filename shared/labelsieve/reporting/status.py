@@ -47,10 +47,8 @@ class Totals(Struct, frozen=True):
     def questions(self, role: Role) -> int:
         return self.label_questions if role == "labeller" else self.review_questions + self.audit_questions
 
-    def charged(self, role: Role) -> int:
-        """How many of the role's questions cost money."""
-        free = self.retracted_labeller_questions if role == "labeller" else self.retracted_expert_questions
-        return self.questions(role) - free
+    def retracted(self, role: Role) -> int:
+        return self.retracted_labeller_questions if role == "labeller" else self.retracted_expert_questions
 
     def answered(self, role: Role) -> int:
         """How many of the role's questions have an answer. A question with several counts once."""
@@ -146,14 +144,19 @@ def read_status(task: Task, store: Store, *, with_withdrawn: bool = False) -> St
         counters.update(_with_prefix(WITHDRAWN_PREFIX, counters))
     totals = msgspec.convert(counters, Totals)
     models = spending(task, counters)
-    cost = {role: task.budget.cost(role) * totals.charged(role) for role in ROLES}
+    report, cost = read_report(store), {}
+    for role in ROLES:
+        # Only the trainer knows of the skipped questions that are still on offer, and its report may lag.
+        budget = report.budgets.get(role) if report else None
+        free = 0 if with_withdrawn else max(totals.retracted(role), budget.refunded if budget else 0)
+        cost[role] = task.budget.cost(role) * (totals.questions(role) - free)
     return Status(
         task=task.name,
         totals=totals,
         cost=cost,
         language_models=models,
         answers_by=_with_prefix(ANSWERS_PREFIX, counters),
-        report=read_report(store),
+        report=report,
         abstentions_by=_with_prefix(ABSTENTIONS_PREFIX, counters),
         audited_by=task.routing.reference if task.audit.share else None,
         incumbent=task.input.incumbent,
