@@ -2,11 +2,11 @@
 
 python -m benchmarks.backfill [--rows N ...] [--spark] [--set NAME]
 
-Times run from the command's start to its end. Spark's leave out starting the cluster and its workers.
+A rate for each core is rows over the processor seconds of all processes, Java's included, so other work on
+the machine changes it little. The command's time includes its start, and Spark's leaves out the cluster's.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -37,31 +37,37 @@ def write_rows(folder, events, rows):
         pq.write_table(part, folder / f"{number}.parquet")
 
 
+def clocks():
+    """The time, and the processor seconds of this process and all that it started, ended or not."""
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return np.array([time.monotonic(), sum(sum(each.cpu_times()[:4]) for each in family)])
+
+
 def predict(folder, model, output, workers):
-    """The seconds, and the memory in MB of the command with its workers, five times a second."""
+    """The `clocks` that it took, and the memory in MB of the command and its workers as it ran."""
     command = ["predict", folder, "--model", model, "--output", output, "--workers", str(workers)]
-    started, memory = time.monotonic(), []
-    process = psutil.Popen(
-        [Path(sys.executable).with_name("labelsieve"), *command], stderr=subprocess.DEVNULL
-    )
+    started, memory, own = clocks(), [], time.process_time()
+    program = Path(sys.executable).with_name("labelsieve")
+    process = psutil.Popen([program, *command], stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             memory.append(sum(each.memory_info().rss for each in [process, *process.children()]) / 1e6)
         time.sleep(0.2)
     assert process.returncode == 0
-    return time.monotonic() - started, memory
+    return clocks() - started - [0, time.process_time() - own], memory
 
 
 def on_spark(folder, model, output):
     with cluster(CORES) as spark:
         rows = spark.read.parquet(str(folder))
         labelsieve.spark.predict(rows.sample(0.02), model).write.parquet(f"{output}-warm")
-        started = time.monotonic()
-        found = labelsieve.spark.predict(rows, model).select(
-            "id", "label", "confidence", "sure", "unfamiliar"
-        )
-        found.write.parquet(str(output))
-        return time.monotonic() - started
+        started, found = clocks(), labelsieve.spark.predict(rows, model)
+        found.select("id", "label", "confidence", "sure", "unfamiliar").write.parquet(str(output))
+        return clocks() - started
+
+
+def rates(rows, taken):
+    return f"{rows / taken[0]:,.0f} rows/s, {rows / taken[1]:,.0f} for each core"
 
 
 def main():
@@ -79,20 +85,16 @@ def main():
         for rows in options.rows:
             write_rows(folder := Path(name, str(rows)), events, rows)
             for workers in options.workers:
-                seconds, memory = predict(folder, model, output, workers)
+                taken, memory = predict(folder, model, output, workers)
                 peaks = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 5))
-                about = f"{options.set}, {rows:,} rows, {workers} workers: {rows / seconds:,.0f} rows/s"
-                print(
-                    f"{about}; peak MB in each fifth of the time: {peaks}; load {os.getloadavg()[0]:.1f}",
-                    flush=True,
-                )
+                print(f"{options.set}, {rows:,} rows, {workers} workers: {rates(rows, taken)}")
+                print(f"Peak MB in each fifth of the time: {peaks}", flush=True)
             if options.spark:
                 theirs = on_spark(folder, model, other := Path(name, f"spark-{rows}"))
                 labels = pd.read_parquet(other).sort_values("id")["label"].to_numpy()
                 same = np.mean(labels == pd.read_parquet(output)["label"].to_numpy())
-                print(
-                    f"Spark: {rows / theirs:,.0f} rows/s, {seconds / theirs:.0%} of that; {same:.4%} the same"
-                )
+                print(f"Spark: {rates(rows, theirs)}, {taken[1] / theirs[1]:.0%} of the command's")
+                print(f"{same:.4%} of the labels are the same")
 
 
 if __name__ == "__main__":
