@@ -1,7 +1,7 @@
 """The vector space in which events are compared, and the kernel on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.hashing import TERMS
 from labelsieve.features.images import ImageEncoder
 from labelsieve.features.products import dense_product
+from labelsieve.features.smoothing import smoothed
 from labelsieve.features.texts import TextEncoder
 
 VECTOR_ENCODERS: tuple[type[VectorEncoder], ...] = (TextEncoder, ImageEncoder)
@@ -102,6 +103,8 @@ class FeatureSpace:
     encoders: Mapping[str, VectorEncoder]
     weights: Mapping[str, float]
     """The squared length of each encoder's vectors. Both are by the kind of field."""
+    unlabelled: Mapping[str, Floats] = field(default_factory=dict)
+    """For some kinds, the vectors of unlabelled events, towards which each event's vector is smoothed."""
 
     @classmethod
     def fit(cls, events: Batch, names: EncoderNames) -> Self:
@@ -111,10 +114,21 @@ class FeatureSpace:
         projection = np.full(len(columns.keys), NUMBERS_SCALE / spread, dtype=np.float32)
         return cls(columns, projection, encoders, dict.fromkeys(encoders, VECTOR_SCALE**2))
 
+    def smoothed_by(self, events: Batch) -> Self:
+        """The same space, with a pretrained model's vectors smoothed by those of these unlabelled events."""
+        found = {kind: each.encode(events) for kind, each in self.encoders.items() if each.model()}
+        # They go into the stored model, and were rounded to half precision already.
+        return replace(self, unlabelled={kind: each.astype(np.float16) for kind, each in found.items()})
+
+    def vectors(self, kind: str, events: Batch) -> tuple[Floats, sparse.csr_matrix | None]:
+        """The vectors of length 1 for one kind of field, as a dense and a sparse part."""
+        dense, rare = self.encoders[kind].encode_in_parts(events)
+        return smoothed(dense, self.unlabelled[kind]) if kind in self.unlabelled else dense, rare
+
     def transform(self, events: Batch) -> Points:
         blocks, rare = [project(self.columns.encode(events), self.projection)], None
-        for kind, encoder in self.encoders.items():
-            (dense, rest), length = encoder.encode_in_parts(events), np.float32(np.sqrt(self.weights[kind]))
+        for kind in self.encoders:
+            (dense, rest), length = self.vectors(kind, events), np.float32(np.sqrt(self.weights[kind]))
             blocks.append(length * dense)
             rare = rare if rest is None else rest * length
         return Points.of(np.hstack(blocks) if self.encoders else blocks[0], rare)
@@ -125,14 +139,18 @@ class FeatureSpace:
         for kind, encoder in self.encoders.items():
             settings[kind], own = encoder.dump()
             settings[f"{kind}_weight"], arrays = self.weights[kind], {**arrays, **own}
-        return settings, {"projection": self.projection, **arrays}
+        unlabelled = {f"{kind}_unlabelled": vectors for kind, vectors in self.unlabelled.items()}
+        return settings, {"projection": self.projection, **arrays, **unlabelled}
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
         stored = [each for each in VECTOR_ENCODERS if settings.get(each.kind)]
         encoders = {each.kind: each.load(settings[each.kind], arrays) for each in stored}
         weights = {kind: settings[f"{kind}_weight"] for kind in encoders}
-        return cls(Columns.load(settings["columns"], arrays), arrays["projection"], encoders, weights)
+        unlabelled = {kind: arrays[name] for kind in encoders if (name := f"{kind}_unlabelled") in arrays}
+        return cls(
+            Columns.load(settings["columns"], arrays), arrays["projection"], encoders, weights, unlabelled
+        )
 
 
 def vector_encoders(events: Batch, names: EncoderNames) -> dict[str, VectorEncoder]:

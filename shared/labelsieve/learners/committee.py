@@ -109,6 +109,9 @@ class Committee:
         }
         quick = [name for name in alone if self.members[name].quick]
         staying = {max(quick, key=alone.__getitem__, default=None), self._leader}
+        if data.has_few_labels:
+            # A member that reads a pretrained model's vectors looks worse on so few, hard rows than it is.
+            staying |= {n for n in names if any(e.model() for e in self.members[n].predictor.encoders())}
         if audited:
             # A close rival adds little likelihood, but it makes other mistakes. So fewer errors have the
             # highest confidences, and the audits certify many more predictions as sure.

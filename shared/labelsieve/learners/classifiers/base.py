@@ -14,6 +14,7 @@ from labelsieve.learners.options import Options
 from labelsieve.learners.timeline import Timeline
 
 FOLDS = 3
+FEW_PER_CLASS = 8
 SCALED_BY = 3000
 """How many labelled events are enough to estimate a column's scale or a word's frequency."""
 SCALED_BY_UNLABELLED = 1000
@@ -45,6 +46,11 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def has_few_labels(self) -> bool:
+        """Whether the classes have so few labels that the unlabelled events say more about their shape."""
+        return len(self) <= FEW_PER_CLASS * self.classes
 
     def weights(self, least: float = 0.25) -> Floats:
         """Sample weights, which are lower for doubted labels and for those that drift has outdated.

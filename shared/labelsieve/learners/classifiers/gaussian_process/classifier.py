@@ -21,6 +21,8 @@ LOGITS_PER_UNIT = 8.0
 """The factor that turns the regression's means into logits."""
 MAX_CHARACTERS = 3_000_000
 """With tf-idf the model stores every text's terms, so it is not used on more text than this."""
+MIN_UNLABELLED, MAX_UNLABELLED = 500, 2000
+"""How many unlabelled events smooth the vectors. Among fewer, a neighbour is often of another class."""
 SEARCH_ROWS, MAX_BLOCKS = 600, 6
 SEARCH_STEPS = 8
 MIN_SEARCH_ROWS, MIN_ROWS_PER_CLASS = 20, 2.5
@@ -61,7 +63,10 @@ class GaussianProcess(Classifier):
         return sum(map(len, data.events.texts or ())) <= MAX_CHARACTERS
 
     def fit(self, data: TrainingSet) -> None:
-        metric = Metric.of(FeatureSpace.fit(data.typical(), self.options.encoders), self._metric)
+        plain = FeatureSpace.fit(data.typical(), self.options.encoders)
+        if data.has_few_labels and len(data.unlabelled) >= MIN_UNLABELLED:
+            plain = plain.smoothed_by(data.unlabelled.pick(range(len(data.unlabelled))[-MAX_UNLABELLED:]))
+        metric = Metric.of(plain, self._metric)
         self._metric = metric = self._search(metric, data)
         self._ridge, space = metric.ridge, metric.space()
         points = space.transform(data.events)

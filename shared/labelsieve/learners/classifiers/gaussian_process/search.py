@@ -45,10 +45,8 @@ class MetricSearch:
         self._blocks = []
         targets = centred(data.labels[np.concatenate(blocks)])
         for rows, own in zip(blocks, np.split(targets, np.cumsum(list(map(len, blocks)))[:-1]), strict=True):
-            events, encoders = data.events.pick(rows), metric.plain.encoders
-            vectors = {
-                kind: Points.of(*encoder.encode_in_parts(events)) for kind, encoder in encoders.items()
-            }
+            events, space = data.events.pick(rows), metric.plain
+            vectors = {kind: Points.of(*space.vectors(kind, events)) for kind in space.encoders}
             distances = {kind: points.distances(points) for kind, points in vectors.items()}
             numbers = metric.plain.columns.encode(events).astype(float)
             fading = data.timeline.fading(data.positions[rows], data.positions[rows])
