@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
 
-.PHONY: demo stack quick test lint campaign interop servers
+.PHONY: demo stack quick test lint campaign interop pytorch servers
 
 demo: .venv/has-library
 	$(BIN)/labelsieve demo
@@ -35,11 +35,22 @@ campaign: .venv/has-dev servers
 # One file: make interop TESTS=tests/interop/test_debezium.py
 TESTS ?= tests/interop
 interop: export PATH := $(PATH):$(CURDIR)/.venv/interop/conda/bin
-interop: .venv/interop/installed
+interop: .venv/interop/installed $(if $(filter tests/interop,$(TESTS)),pytorch)
 	$(BIN)/python -m pytest $(TESTS) $(ARGS)
 
 .venv/interop/installed: tests/interop/install.sh $(wildcard tests/interop/maven/*/pom.xml) | .venv/has-interop servers
 	sh tests/interop/install.sh
+	touch $@
+
+# PyTorch has an environment of its own, so that .venv can show that scorers work without it.
+pytorch: .venv/pytorch/installed | .venv/has-dev
+	.venv/pytorch/bin/python -m pytest --noconftest tests/interop/pytorch $(ARGS)
+
+.venv/pytorch/installed: pyproject.toml | .venv/has-dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/pytorch --override-channels --channel conda-forge \
+	    python=3.11 pytorch-cpu
+	$(BIN)/uv pip install --quiet --python .venv/pytorch --constraint deploy/constraints.txt \
+	    --editable '.[torch]' pytest
 	touch $@
 
 servers:

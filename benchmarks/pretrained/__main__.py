@@ -1,6 +1,6 @@
 """Run one row of docs/explanation/encoders.md: python -m benchmarks.pretrained ROW [SEED ...]
 
-It needs the `torch` and `benchmarks` extras, and LABELSIEVE_DATA naming a folder with the datasets.
+It needs the `torch` and `benchmarks` extras, `pip install setfit`, and the datasets in LABELSIEVE_DATA.
 """
 
 import argparse

@@ -30,6 +30,8 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LANGUAGES = ("italian", "chinese", "japanese")
 TOPICS = ("ai", "emotion", "food", "gossip", "history", "literature", "money", "movies", "politics", "sports")
 
+TEST_ROWS = 2000
+
 Row = dict[str, float]
 
 
@@ -85,8 +87,11 @@ def from_class_names(seed: int) -> tuple[Row, Labelled]:
 
 def with_and_without_tuning(name: str, count: int, labeller: str | None, unlabelled: int, seed: int) -> Row:
     """MiniLM on true labels or on a labeller's answers, with each model's pace on new texts."""
-    data, vectors = loaded(name, MINILM)
-    train = drawn(data, count + unlabelled, seed)
+    data = load_dataset(name)
+    train, test = (
+        drawn(data, count + unlabelled, seed),
+        data.test.take(np.random.default_rng(0).permutation(len(data.test))[:TEST_ROWS]),
+    )
     learner = make_learner("sieve", {"encoder": MINILM, "fine_tune": True}, np.random.default_rng(seed))
     learner.observe(train.events.span(count, len(train)))
     said = [[v.label for v in votes if labeller in (v.labeller, "anyone")] for votes in train.answers[:count]]
@@ -98,15 +103,14 @@ def with_and_without_tuning(name: str, count: int, labeller: str | None, unlabel
     frozen = learner.model()
     learner.finish()
     served = learner.model()
-    row = {"frozen": 100 * accuracy(frozen, data.test), "tuned": bool(served.tuned)}
+    row = {"frozen": 100 * accuracy(frozen, test), "tuned": bool(served.tuned)}
     if unlabelled:
-        vectors.vectors.clear()
-        row |= {"frozen_pace": _pace(frozen, data.test), "served_pace": _pace(served, data.test)}
+        row |= {"frozen_pace": _pace(frozen, test), "served_pace": _pace(served, test)}
         row |= {
             f"{n}_student": m.student.coverage if m.student else 0
             for n, m in (("frozen", frozen), ("served", served))
         }
-    return row | {"served": 100 * accuracy(served, data.test)}
+    return row | {"served": 100 * accuracy(served, test)}
 
 
 def _pace(model: Model, test: Labelled) -> float:
