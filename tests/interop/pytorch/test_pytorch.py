@@ -78,13 +78,15 @@ def test_a_model_with_other_modules_is_converted_whole(tmp_path):
         modules.Dense(384, 8),
     ]
     (model := SentenceTransformer(modules=layers)).save(str(tmp_path))
-    assert isinstance(encoder := sentence_encoder(str(tmp_path)), OnnxSentenceEncoder)
+    encoder = sentence_encoder(str(tmp_path))
+    assert isinstance(encoder, OnnxSentenceEncoder)
     assert_equal_vectors(encoder.encode(TEXTS), model.encode(TEXTS))
 
 
 def test_a_model_that_is_no_transformer_runs_in_its_library(tmp_path):
     (model := SentenceTransformer(modules=[modules.BoW(["card", "lost", "parcel"])])).save(str(tmp_path))
-    assert isinstance(encoder := sentence_encoder(str(tmp_path)), LibrarySentenceEncoder)
+    encoder = sentence_encoder(str(tmp_path))
+    assert isinstance(encoder, LibrarySentenceEncoder)
     assert_equal_vectors(encoder.encode(TEXTS), model.encode(TEXTS))
 
 
