@@ -46,8 +46,8 @@ def measure(name: str, encoder: str, folds: bool) -> str:
     texts, answered = ROUNDS * BATCH, model.student.answers(test.events)[0].mean()
     return (
         f"{name}, {encoder}: {texts / scoring:,.0f} texts a CPU-second against {texts / encoding:,.0f}, "
-        f"{encoding / scoring:.1f}×. The student answers {answered:.0%}. Accuracy {accuracy(model, test):.2%}; "
-        f"without the student {accuracy(replace(model, student=None), test):.2%}"
+        f"{encoding / scoring:.1f}×. The student answers {answered:.0%}. "
+        f"Accuracy {accuracy(model, test):.2%}; without it {accuracy(replace(model, student=None), test):.2%}"
     )
 
 
