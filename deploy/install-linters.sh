@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs Compose and actionlint, which the tests of the deployment files need, unless they are here.
+# Installs Compose, actionlint and Helm, which the tests of the deployment files need, unless they are here.
 set -eu
 
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/labelsieve/linters
@@ -12,6 +12,7 @@ missing_packages() {
     { docker compose version || docker-compose version; } 2>/dev/null | grep -q '^Docker Compose' ||
         printf ' docker-compose'
     has actionlint || printf ' actionlint'
+    has helm || printf ' kubernetes-helm'
 }
 
 packages=$(missing_packages)

@@ -92,5 +92,5 @@ def serve_streamed(task: Task) -> None:
 
     with listen(*listen_address(DEFAULT_PORT), fix="set LABELSIEVE_PORT") as socket:
         app = make_app(DeskService(task, StreamedBackend(host), accounts, host.health), accounts)
-        app.add_routes([web.get("/health", host_page), web.get("/metrics", host_page)])
+        app.add_routes(web.get(path, host_page) for path in ("/health", "/live", "/metrics"))
         run_app(app, socket)

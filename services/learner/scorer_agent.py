@@ -24,12 +24,14 @@ from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import Records
 from labelsieve.kafka.records import rejection_message, reply_message
 from labelsieve.kafka.writer import Message, Writer
+from labelsieve.runtime.tracing import span
 from labelsieve.serving.deferral import Deferral
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
 from labelsieve.stores.redis import RedisStore
 
+from .headers import PassedHeaders, traces_of
 from .held_predictions import HeldPredictions, Origin
 from .input_warnings import InputWarnings
 from .scorer_metrics import ScorerMetrics
@@ -45,7 +47,6 @@ EXCHANGE_EVERY_SECONDS = 0.1
 COMMIT_EVERY_SECONDS = 1.0
 LAST_WRITE_SECONDS = 2.0
 
-_NO_HEADERS: list[tuple[str, bytes]] = []
 _encode = msgspec.json.Encoder().encode
 
 
@@ -81,40 +82,48 @@ class ScorerAgent:
         self._decoder = EventDecoder(Schema(host.task.input), versions, topic=host.topics.events)
         self._metrics = ScorerMetrics(host, reader, scorer)
         self._warnings = InputWarnings(host)
+        self._headers = PassedHeaders(host.task.input)
         self._shortlisted_at = 0.0
         self._batch_size = FIRST_BATCH
         self._pace_reading()
 
     async def handle(self, records: Records) -> None:
         if records:
-            # 1. Score, off the event loop, which must keep up the group's heartbeat.
-            batch = [record for part in records.values() for record in part]
-            decoded, scores, predictions, deferred = await with_registry(
-                partial(self._predict, batch), self._host.health
-            )
-            # 2. Have Kafka acknowledge every prediction, outcome and rejection.
-            topics, origins = self._host.topics, decoded.origins
-            outcomes = new_outcomes(decoded, self.reader.topic_id)
-            if deferred:
-                origins = [origin for row, origin in enumerate(origins) if row not in deferred]
-            await asyncio.gather(
-                self._writer.send(topics.rejected, decoded.rejections),
-                self._writer.send(topics.answers, [reply_message(outcome) for outcome in outcomes]),
-                *(self._send(number, out, origins) for number, out in predictions.items()),
-            )
-            # 3. Only then hand the batch to `sync_and_commit`, which counts it and commits its offsets.
-            self._sync.count(self.reader.topic_id, records, decoded)
-            if self._held:
-                self._held.hold(self.reader.topic_id, records, list(deferred.values()))
-            else:
-                self.reader.finish(records)
-            self._metrics.observe(batch, decoded.origins, scores)
-            self._warnings.check(decoded)
+            batch, topic = [record for part in records.values() for record in part], self._host.topics.events
+            with span(f"process {topic}", "CONSUMER", traces_of(batch)) as attributes:
+                attributes.update({"messaging.system": "kafka", "messaging.destination.name": topic})
+                attributes["messaging.batch.message_count"] = len(batch)
+                attributes["labelsieve.model"] = (await self._handle_batch(records, batch)).version
         await self.send_decided()
         self._pace_reading()
         if time.monotonic() - self._shortlisted_at >= EXCHANGE_EVERY_SECONDS and self._sync.wants_shortlist:
             self._sync.shortlist(self._scorer.shortlist())
             self._shortlisted_at = time.monotonic()
+
+    async def _handle_batch(self, records: Records, batch: list[ConsumerRecord]) -> Scores:
+        # 1. Score, off the event loop, which must keep up the group's heartbeat.
+        decoded, scores, predictions, deferred = await with_registry(
+            partial(self._predict, batch), self._host.health
+        )
+        # 2. Have Kafka acknowledge every prediction, outcome and rejection.
+        topics, origins = self._host.topics, decoded.origins
+        outcomes = new_outcomes(decoded, self.reader.topic_id)
+        if deferred:
+            origins = [origin for row, origin in enumerate(origins) if row not in deferred]
+        await asyncio.gather(
+            self._writer.send(topics.rejected, decoded.rejections),
+            self._writer.send(topics.answers, [reply_message(outcome) for outcome in outcomes]),
+            *(self._send(number, out, origins) for number, out in predictions.items()),
+        )
+        # 3. Only then hand the batch to `sync_and_commit`, which counts it and commits its offsets.
+        self._sync.count(self.reader.topic_id, records, decoded)
+        if self._held:
+            self._held.hold(self.reader.topic_id, records, list(deferred.values()))
+        else:
+            self.reader.finish(records)
+        self._metrics.observe(batch, decoded.origins, scores)
+        self._warnings.check(decoded)
+        return scores
 
     async def send_decided(self, *, everything: bool = False) -> None:
         """Send the deferred predictions that have their decision, or can wait no longer."""
@@ -123,7 +132,8 @@ class ScorerAgent:
             finals = [(held.origin, decision.applied_to(held.prediction)) for held, decision in due]
             for partition in {record.partition for (record, _), _ in finals}:
                 own = [(origin, final) for origin, final in finals if origin[0].partition == partition]
-                messages: list[Message] = [(record.key, _encode(final), []) for (record, _), final in own]
+                records, values = (record for (record, _), _ in own), (_encode(final) for _, final in own)
+                messages = list(self._headers.messages(records, values))
                 await self._send(partition, messages, [origin for origin, _ in own])
             self._held.finish([held for held, _ in due], self.reader)
             self._metrics.observe_decided([(record, final) for (record, _), final in finals])
@@ -171,8 +181,9 @@ class ScorerAgent:
             ready = [row not in deferred for row in range(len(made))]
             made, sources = list(compress(made, ready)), list(compress(sources, ready))
         predictions: dict[int, list[Message]] = defaultdict(list)
-        for (record, _), value in zip(sources, map(_encode, made), strict=True):
-            predictions[record.partition].append((record.key, value, _NO_HEADERS))
+        records = [record for record, _ in sources]
+        for record, message in zip(records, self._headers.messages(records, map(_encode, made)), strict=True):
+            predictions[record.partition].append(message)
         self._batch_size = next_batch_size(len(batch), time.thread_time() - cpu, time.monotonic() - clock)
         return decoded, scores, predictions, deferred
 

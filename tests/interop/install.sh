@@ -7,7 +7,7 @@ maven=$PWD/tests/interop/maven
 mkdir -p "$tools"
 
 command -v micromamba >/dev/null || {
-    echo "Install micromamba: PostgreSQL, Valkey, llama.cpp and Compose come from conda-forge." >&2
+    echo "Install micromamba: PostgreSQL, Valkey, llama.cpp, Kubernetes and Compose come from conda-forge." >&2
     exit 1
 }
 
@@ -18,6 +18,7 @@ conda() {
 }
 
 conda conda postgresql valkey-server llama.cpp
+conda kubernetes kubernetes-helm kubernetes-server kubernetes-client etcd
 # The oldest that the docs promise, and one of those that are reported to refuse `extends` with `depends_on`.
 conda compose-2.26.0 docker-compose=2.26.0
 conda compose-2.32.4 docker-compose=2.32.4

@@ -22,6 +22,8 @@ from labelsieve.core.errors import LabelsieveError
 from labelsieve.kafka.host import Host
 from labelsieve.kafka.reader import Reader, Records
 
+BEAT_EVERY_SECONDS = 5.0
+
 log = logging.getLogger(__name__)
 
 
@@ -73,7 +75,10 @@ async def _run(host: Host, handlers: dict[str, Callable[[], AbstractAsyncContext
         await app.start()
         stack.push_async_callback(app.stop)
         log.info("started")
-        await ended
+        while not ended.done():
+            host.health.beat()
+            await asyncio.wait([ended], timeout=BEAT_EVERY_SECONDS)
+        ended.result()
         log.info("stopping")
 
 

@@ -15,6 +15,7 @@ from labelsieve.kafka.topics import Topics, ensure_topics, watch_topics
 from labelsieve.runtime.health import Health
 from labelsieve.runtime.logs import start_logging
 from labelsieve.runtime.settings import listen_address
+from labelsieve.runtime.tracing import start_tracing
 from labelsieve.task import Task
 
 
@@ -30,8 +31,9 @@ class Host:
 
     @classmethod
     def of(cls, service: str, task: Task) -> "Host":
-        """Start logging, and make the service's health and its metrics."""
+        """Start logging and tracing, and make the service's health and its metrics."""
         start_logging(service, task.name)
+        start_tracing(service, task.name)
         health, metrics = Health(), CollectorRegistry()
         ProcessCollector(registry=metrics)
         healthy = Gauge(
@@ -41,14 +43,16 @@ class Host:
         return cls(service, task, Topics(task), health, metrics)
 
     def page(self, path: str) -> tuple[int, str, bytes]:
-        """The status, content type and body of /health or /metrics. The metrics may wait for Redis."""
+        """The status, content type and body of /health, /live or /metrics. The metrics may wait for Redis."""
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self.metrics)
         if path == "/health":
             problems = self.health.problems()
             body = msgspec.json.encode({"healthy": not problems, "problems": problems})
             return 503 if problems else 200, "application/json", body
-        return 404, "text/plain", b"The pages are /health and /metrics.\n"
+        if path == "/live":
+            return 200 if self.health.is_alive() else 503, "text/plain", b""
+        return 404, "text/plain", b"The pages are /health, /live and /metrics.\n"
 
 
 def start_host(service: str, task: Task, default_port: int) -> Host:

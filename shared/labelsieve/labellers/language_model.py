@@ -21,6 +21,7 @@ from labelsieve.core.messages import Answer, Event, Question, Usage
 from labelsieve.labellers.parameters import Parameters
 from labelsieve.labellers.prompt import Prompt, none_of, read_label
 from labelsieve.labellers.responses import Completion, EndpointError, read_response
+from labelsieve.runtime.tracing import span
 from labelsieve.task import Task
 from labelsieve.task.settings import seconds
 
@@ -75,7 +76,16 @@ class LanguageModel:
         self, call: Question, described: Mapping[str, str], examples: Sequence[tuple[Event, str]]
     ) -> Answer:
         """The model's answer. If the request fails, the answer is a skip whose `usage` says why."""
-        return self.exchange(call, described, examples).answer
+        model = self._settings.model
+        with span(f"chat {model}", "CLIENT") as attributes:
+            answer = self.exchange(call, described, examples).answer
+            usage = answer.usage or Usage()
+            attributes["gen_ai.operation.name"], attributes["gen_ai.request.model"] = "chat", model
+            attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+            attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+            if usage.problem:
+                attributes["error.type"] = "failed_call"  # The problem's own words may quote the event.
+        return answer
 
     def exchange(
         self, call: Question, described: Mapping[str, str], examples: Sequence[tuple[Event, str]]

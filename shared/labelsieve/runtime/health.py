@@ -5,6 +5,8 @@ import math
 import time
 
 STALLED_AFTER_SECONDS = 30.0
+HUNG_AFTER_SECONDS = 300.0
+"""Scoring and training run beside the event loop, so nothing but a hang stops it for this long."""
 REMIND_EVERY_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
@@ -16,6 +18,15 @@ class Health:
     def __init__(self) -> None:
         self._moved: dict[str, float] = {}
         self._waiting: dict[str, tuple[str, float]] = {}
+        self._beat_at = math.inf
+
+    def beat(self) -> None:
+        """Report that the event loop still turns."""
+        self._beat_at = time.monotonic()
+
+    def is_alive(self) -> bool:
+        """False only if the process has hung, so that a restart would help. No outage makes it so."""
+        return time.monotonic() - self._beat_at < HUNG_AFTER_SECONDS
 
     def expect(self, part: str) -> None:
         """Count the service as starting until this part first reports progress."""

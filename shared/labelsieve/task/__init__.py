@@ -70,6 +70,8 @@ class Input(Struct, frozen=True, kw_only=True):
     formats: dict[str, str] = field(default_factory=dict)
     """For each path, an example of how its numbers or dates are written."""
     pass_through: str | Paths = ()
+    headers: tuple[str, ...] = ()
+    """The Kafka headers that pass from an event to its prediction, as well as those of its trace."""
     ignore: str | Paths = ()
     drop: str | Paths = ()
     """Fields that are never stored."""
