@@ -44,7 +44,7 @@ desk:
   enabled: true
   env: {}
   resources:
-    requests: { cpu: 100m, memory: 384Mi }
+    requests: { cpu: 100m, memory: 512Mi }
   storage: # For the accounts. The claim is kept when the release is uninstalled.
     size: 1Gi
     className: ""
@@ -64,13 +64,13 @@ llmLabeller: # It runs if the task has [labellers].
   keysSecret: "" # With a key for each key_env of the task.
   env: {}
   resources:
-    requests: { cpu: 100m, memory: 256Mi }
+    requests: { cpu: 100m, memory: 384Mi }
 
 labelStudio: # It runs if the task has [label_studio].
   tokenSecret: "" # With the key token.
   env: {}
   resources:
-    requests: { cpu: 100m, memory: 256Mi }
+    requests: { cpu: 100m, memory: 384Mi }
 
 networkPolicy:
   enabled: false
