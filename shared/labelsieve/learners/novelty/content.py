@@ -15,8 +15,8 @@ from labelsieve.features.texts import TextEncoder
 from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.novelty.profiles import Centroids, ClassProfiles, Vocabularies
 
-FLAGGED = 0.03
-"""The share of labelled events above the limit. New ones may score higher, and must stay under 5%."""
+FLAGGED = 0.04
+"""The share of labelled events above the limit: the most that kept held-out training texts under 5%."""
 WORDS, MEANING, IMAGE = 1.5, 0.5, 2.0
 """The weights of a text's vocabulary, of its embedding and of an image's, where the entropy's is 1.
 
