@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from labelsieve.features.sentence_models import find_sentence_model
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", *(f"w{number}" for number in range(3000))]
 WIDTH = 8
+CLASSES = ("a", "b", "c")
 _HEADER = '<ir_version: 9, opset_import: ["": 17]>'
 
 
@@ -46,6 +48,17 @@ def sentence_folder(folder):
     return folder
 
 
+def texts(count, seed, *, telling=True):
+    """Each class has 40 words of its own, too many for the frozen model's random vectors to tell apart."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(3, size=count)
+    words = rng.integers(40, size=(count, 5)) + 40 * labels[:, None]
+    if not telling:
+        words = rng.integers(3000, size=(count, 5))
+    records = [{"id": f"{seed}-{n}", "text": " ".join(f"w{w}" for w in row)} for n, row in enumerate(words)]
+    return records, [CLASSES[label] for label in labels]
+
+
 def vision_folder(folder):
     """Write a model whose vector is an image's mean colour."""
     model = parser.parse_model(
@@ -77,3 +90,13 @@ def tune(source, prompt, texts, labels, weights, seed):
         n: f if isinstance(f, bytes) else f.read_bytes() for n, f in find_sentence_model(source)[1].items()
     }
     return files | {"model.onnx": word_graph(vectors + word_vectors() / 100)}
+
+
+def jobs(folder):
+    """The ids of the processes that have run `tune`."""
+    return list(map(int, (folder / "jobs").read_text().split())) if (folder / "jobs").exists() else []
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")

@@ -19,10 +19,8 @@ from labelsieve.learners.base import Case
 from labelsieve.learners.tuning import tuner
 from tests.support.learning import events
 from tests.support.loops import release_of
-from tests.support.tiny_models import sentence_folder
+from tests.support.tiny_models import CLASSES, is_running, jobs, sentence_folder, texts
 from tests.support.waiting import until
-
-CLASSES = ("a", "b", "c")
 
 
 @pytest.fixture
@@ -32,17 +30,6 @@ def options(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     encoder = str(sentence_folder(tmp_path / "model"))
     return {"encoder": encoder, "fine_tune": True, "classifiers": ["gaussian-process"]}
-
-
-def texts(count, seed, *, telling=True):
-    """Each class has 40 words of its own, too many for the frozen model's random vectors to tell apart."""
-    rng = np.random.default_rng(seed)
-    labels = rng.integers(3, size=count)
-    words = rng.integers(40, size=(count, 5)) + 40 * labels[:, None]
-    if not telling:
-        words = rng.integers(3000, size=(count, 5))
-    records = [{"id": f"{seed}-{n}", "text": " ".join(f"w{w}" for w in row)} for n, row in enumerate(words)]
-    return records, [CLASSES[label] for label in labels]
 
 
 def taught(options, records, said, audited=0):
@@ -58,15 +45,6 @@ def taught(options, records, said, audited=0):
 def accuracy(model):
     records, labels = texts(300, 99)
     return np.mean(np.array(model.classes)[model.probabilities(events(records)).argmax(axis=1)] == labels)
-
-
-def jobs(folder):
-    return list(map(int, (folder / "jobs").read_text().split())) if (folder / "jobs").exists() else []
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
 
 
 def test_a_better_encoder_is_served_and_judges_no_label(options, tmp_path):
