@@ -27,6 +27,7 @@ MAX_EMBEDDED_CHARACTERS = MAX_EMBEDDED_BYTES * 4 // 3 + 100
 
 _QUALITY = 90
 _NEARLY_WHITE = 230
+_REDUCIBLE = ("L", "LA", "RGB", "RGBA")
 _INLINE = re.compile(r"\s*(data:|iVBORw0KGgo|[/_]9j[/_]|UklGR|SUkqA|TU0AK)")
 """The start of a data URI, or of each format's file in base64."""
 _URL = re.compile(r"\s*[A-Za-z][\w+.-]+://")
@@ -57,7 +58,7 @@ def file_of(value: Any) -> bytes:
 
 
 def decode(file: bytes, side: int | None = None) -> Image.Image:
-    """An image file as upright RGB pixels. With `side`, a large JPEG is decoded at less than full size."""
+    """An image file as upright RGB pixels. With `side`, a much larger one is made smaller on the way."""
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(file), formats=FORMATS)
@@ -69,7 +70,8 @@ def decode(file: bytes, side: int | None = None) -> Image.Image:
                 image.draft(None, (side, side))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _in_colour(image)
+            factor = min(image.size) // (2 * side) if side and image.mode in _REDUCIBLE else 0
+            return _in_colour(image.reduce(factor) if factor > 1 else image)
     except Image.DecompressionBombError:
         raise InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
