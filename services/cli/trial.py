@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec import structs
@@ -57,7 +58,7 @@ def try_labeller(name: str, file: Path, task_file: Path | None, state: Path | No
                 say(f"Event {event.id}", err=False)
                 for message in messages:
                     # The system message is the same for every row, so it is shown once.
-                    _show(message["role"], "(as above)" if message == fixed else message["content"])
+                    _show(message["role"], "(as above)" if message == fixed else _as_text(message["content"]))
                 fixed = messages[0] if messages else None
                 usage = answer.usage or Usage()
                 cost = task.labellers[name].bill(usage.charged, usage.input_tokens, usage.output_tokens)
@@ -91,6 +92,12 @@ def _task_and_examples(state: Path | None, task_file: Path | None) -> Iterator[t
 def _events(file: Path, fields: Schema) -> Iterator[Event]:
     for chunk in read_file(file, fields):
         yield from map(Event, chunk.events.ids, chunk.events.records)
+
+
+def _as_text(content: str | list[dict[str, Any]]) -> str:
+    return (
+        content if isinstance(content, str) else " ".join(part.get("text", "(the image)") for part in content)
+    )
 
 
 def _label(answer: Answer) -> str:

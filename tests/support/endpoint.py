@@ -79,5 +79,6 @@ class Endpoint:
         time.sleep(self.delay)
         with self._lock:
             self._at_once -= 1
-        event = json.loads(request["messages"][-1]["content"])
+        content = request["messages"][-1]["content"]
+        event = json.loads(content) if isinstance(content, str) else content
         return reply or completion(json.dumps({"label": self.rule(event)}))

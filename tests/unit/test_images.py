@@ -22,6 +22,7 @@ from labelsieve.inputs.records import MAX_RECORD_BYTES
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.survey import infer_file
 from labelsieve.task import Input
+from tests.support.endpoint import Endpoint
 from tests.support.pictures import data_uri, saved, stripes
 from tests.support.tiny_models import vision_folder
 
@@ -207,6 +208,34 @@ def test_an_erased_image_and_its_vector_leave_the_state(tmp_path):
     stored = b"".join(file.read_bytes() for file in (tmp_path / "state").iterdir())
     assert [record["scan"].encode() in stored for record in records[:2]] == [False, True]
     assert [key_of(images.file_of(record["scan"])) in stored for record in records[:2]] == [False, True]
+
+
+def test_a_language_model_gets_each_image_with_examples_like_it():
+    def direction(content):
+        pixels = np.asarray(images.decode(images.file_of(content[0]["image_url"]["url"]))).astype(int)
+        return (
+            "across"
+            if np.abs(np.diff(pixels, axis=0)).sum() > np.abs(np.diff(pixels, axis=1)).sum()
+            else "down"
+        )
+
+    kinds = ["across", "down"] * 3
+    records = [{"scan": data_uri(stripes(kind, n + 50), "TIFF")} for n, kind in enumerate(kinds)]
+    with Endpoint(direction) as endpoint:
+        tables = {
+            "labellers": {"llm": endpoint.table(examples=2)},
+            "routing": {"defer": "llm", "agreement": 1},
+        }
+        with Loop(
+            Task.from_dict({"name": "t", "input": {"image": "scan"}, "learner": PIXELS, **tables})
+        ) as loop:
+            loop.add_examples(*examples(("across", "down"), 3))
+            assert [(p.label, p.source) for p in loop.classify(records)] == [(kind, "llm") for kind in kinds]
+    assert len(endpoint.requests) == 6
+    for request in endpoint.requests:
+        _, first, said, second, _, asked = (message["content"] for message in request["messages"])
+        assert asked[0]["image_url"]["url"].startswith("data:image/png;base64,")
+        assert direction(first) == direction(second) == direction(asked) == json.loads(said)["label"]
 
 
 def test_the_default_model_tells_real_photos_apart_whatever_their_batch():

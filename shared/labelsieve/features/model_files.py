@@ -51,7 +51,8 @@ class ModelFolder:
     def fetch(self, *patterns: str) -> None:
         """Download further files of the same commit."""
         if not self.is_local:
-            _download(self.name, patterns)
+            # The hub's client warns if nothing matches, and every model has one of these two.
+            _download(self.name, (*patterns, "config.json", "modules.json"))
 
     def settings(self, file: str, kind: Any = dict[str, Any]) -> Any:
         """The content of a JSON file, which is empty if there is no such file."""

@@ -120,9 +120,12 @@ def with_embedded_image(record: Record, path: str) -> Record:
     return record
 
 
-def viewable(value: Any, side: int = MAX_EMBEDDED_SIDE) -> str:
-    """A record's image as the model sees it, upright and opaque, as a data URI that any browser can show."""
-    image = decode(file_of(value), side)
+def viewable(value: Any, side: int = MAX_EMBEDDED_SIDE) -> str | None:
+    """A record's image, upright and opaque, as a data URI of PNG or JPEG. None unless it is a usable one."""
+    try:
+        image = decode(file_of(value), side)
+    except InputError:
+        return None
     image.thumbnail((side, side))
     is_small = max(image.size) <= THUMBNAIL_SIDE
     return _data_uri(_saved(image, "PNG" if is_small else "JPEG"))

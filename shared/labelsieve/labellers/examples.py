@@ -11,6 +11,8 @@ from labelsieve.core.entries import Example
 from labelsieve.core.errors import StoreError
 from labelsieve.core.messages import Answer, Event, Question
 from labelsieve.core.values import keep_latest
+from labelsieve.features import PIXELS
+from labelsieve.features.images import ImageEncoder
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.ledger import read_histories
 from labelsieve.ledger.store import Store
@@ -20,6 +22,7 @@ from labelsieve.task import Task
 MAX_HELD = 2000
 MAX_CHARACTERS = 2000
 
+_PIXELS = ImageEncoder(PIXELS)
 _words = CountVectorizer().build_analyzer()
 
 
@@ -67,7 +70,7 @@ class NeighbourIndex:
     """A nearest-neighbour index.
 
     Words and categories are compared by the cosine of their tf-idf vectors, and numbers in standard
-    deviations.
+    deviations. Images are compared by their colours and edges, which needs no pretrained model.
     """
 
     def __init__(self, keys: list[str], events: Batch) -> None:
@@ -76,6 +79,7 @@ class NeighbourIndex:
         self._terms = self._weigher.fit_transform(self._counter.fit_transform(_terms(events)))
         self._numbers = np.ma.masked_invalid(events.numbers)
         self._scale = self._numbers.std(axis=0) if self._names else 1.0
+        self._images = None if events.images is None else _PIXELS.encode(events)
 
     def nearest(self, event: Batch, count: int) -> list[str]:
         terms = self._weigher.transform(self._counter.transform(_terms(event)))
@@ -83,6 +87,8 @@ class NeighbourIndex:
         if self._names:
             gaps = (self._numbers - np.ma.masked_invalid(event.columns(self._names))) / self._scale
             distances += (gaps**2).mean(axis=1).filled(2.0)
+        if self._images is not None:
+            distances += 2 - 2 * self._images @ _PIXELS.encode(event)[0]
         return [self._keys[row] for row in np.argsort(distances, kind="stable")[:count]]
 
 

@@ -27,9 +27,9 @@ RATE, RATE_WIDTH = 1e-4, 384
 """The learning rate for a model of this width. A wider model needs a lower one."""
 HEAD_RATE, WARM_UP = 1e-3, 0.1
 LOGIT_SCALE, LABEL_SMOOTHING = 10.0, 0.1
-HEAD_SAMPLE = 1000
+HEAD_SAMPLE = 500
 """From about this many texts the classes' means are estimated."""
-SORTED_BATCHES = 8
+SORTED_BATCHES = 16
 """This many batches are sorted by length together, so that little work goes on padding."""
 
 Text = list[list[int]]
@@ -59,6 +59,7 @@ def tuned_model(
     def vectors(rows: Sequence[int]) -> Any:
         return _vectors(model, [tokens[row] for row in rows], skipped, rng)
 
+    # It stays in this mode, without dropout, which takes a third of the time on a CPU.
     model.eval()
     with torch.no_grad():
         # Every class is in the sample, however rare it is.
@@ -83,7 +84,6 @@ def tuned_model(
         optimiser,
         lambda step: min((step + 1) / (WARM_UP * len(steps)), (1 - step / len(steps)) / (1 - WARM_UP)),
     )
-    model.train()
     for rows in steps:
         logits = LOGIT_SCALE * functional.normalize(vectors(rows) - centre) @ functional.normalize(head).T
         losses = functional.cross_entropy(
@@ -94,7 +94,7 @@ def tuned_model(
         optimiser.step()
         schedule.step()
         optimiser.zero_grad()
-    return model.eval()
+    return model
 
 
 def _vectors(model: Any, texts: list[Text], skipped: int, rng: np.random.Generator) -> Any:
