@@ -119,17 +119,15 @@ def test_english_labels_carry_over_to_other_languages():
 
 
 def test_a_tuned_encoder_learns_word_order_and_is_scored_without_pytorch(tmp_path):
-    """Who paid whom depends on the order alone, which a frozen model's mean of tokens barely shows."""
+    """The class depends only on a list's first item, which a frozen model's mean of tokens barely shows."""
     rng = np.random.default_rng(0)
     things = ["rent", "tea", "books", "fuel", "shoes", "lunch", "tickets", "paint", "wood", "rice"]
 
-    def payments(count):
-        for _ in range(count):
-            first, second = rng.permutation(["bank", "shop"])
-            about = f"{rng.integers(1000)} for {' and '.join(rng.choice(things, 2))}"
-            yield {"text": f"{about}: today the {first} paid the {second} again"}, str(first)
+    def lists(count):
+        for order in (rng.permutation(len(things))[:8] for _ in range(count)):
+            yield {"text": " ".join(things[n] for n in order)}, "odd" if order[0] % 2 else "even"
 
-    train, test = list(payments(450)), list(payments(100))
+    train, test = list(lists(450)), list(lists(100))
     learner = {"encoder": EXPORT, "fine_tune": True, "classifiers": ["gaussian-process"]}
     with Loop(Task.from_dict({"name": "t", "learner": learner}), tmp_path / "state") as loop:
         loop.add_examples(*zip(*train, strict=True))
