@@ -3,8 +3,8 @@
 from msgspec import Struct, structs
 
 from labelsieve.asking.budgets import BudgetStatus, CallStatus
-from labelsieve.asking.cascade_record import CascadeStatus
 from labelsieve.assurance.accuracy import AuditedAccuracy
+from labelsieve.assurance.cascade_status import CascadeStatus
 from labelsieve.assurance.comparison import ClassComparison
 from labelsieve.assurance.estimates import Estimate
 from labelsieve.assurance.learning_curve import Progress

@@ -52,6 +52,7 @@ def with_near_copies(records):
 @pytest.mark.parametrize("page", [1000, 60], ids=["at once", "in the loop"])
 def test_near_copies_do_not_vouch_for_each_other(classifier, page, monkeypatch):
     monkeypatch.setattr("labelsieve.learners.classifiers.trees.MIN_ROWS", 0)
+    monkeypatch.setattr("labelsieve.learners.classifiers.centroid.NearestCentroid.suits", lambda *_: True)
     records, truths = texts(200) if classifier in ("naive-bayes", "linear") else draw(200, 0)
     given = cases(with_near_copies(records), every_tenth_wrong(truths) * 3)
     learner = taught(given, page=page, classifiers=[classifier])

@@ -65,6 +65,8 @@ class Cascade:
         # The random calls leave at least half of a tight budget to the events that need a call.
         random_share = min(test.random_share(self.target), share / 2)
         allowance = test.allowance(self.target, random_share or test.random_share(self.target))
+        if allowance and random_share:
+            test.note_passing(random_share)
         return DeferralPlan(share, allowance, random_share, self.record.calibration(), away)
 
     def observe(self, counts: CallCounts) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import Literal
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ from labelsieve.assurance.accuracy import stream_weights
 from labelsieve.assurance.agreement import AgreementTest
 from labelsieve.assurance.audit_log import Audit
 from labelsieve.assurance.calibration import Calibration
+from labelsieve.assurance.cascade_status import CascadeStatus, Shortfall
 from labelsieve.assurance.estimates import Estimate
 from labelsieve.assurance.incumbent import IncumbentComparison, compare_with_incumbent
 from labelsieve.assurance.watch import recent_events
@@ -24,26 +24,6 @@ from labelsieve.serving.deferral import CallCounts, Decision, Deferral
 STORED_AS = "cascade"
 DECISIONS_KEPT = 50_000
 """An audit may be about an event from long before, so this many of the latest final labels are kept."""
-
-Shortfall = Literal["cap", "outage", "change"]
-
-
-class CascadeStatus(Struct, frozen=True):
-    """How the cascade stands. Its shares are of the recent events."""
-
-    labeller: str
-    target: float | None
-    """The task's `routing.agreement`, or None if the cascade just spends its budget."""
-    agreement: Estimate | None
-    """The share of final labels that equal what the labeller would have said."""
-    deferred: float
-    missed: float
-    """The share that wanted a call and got no answer in time."""
-    missed_total: int
-    broken_by: Shortfall | None
-    """Why the agreement is below the target, if it is."""
-    accuracy: IncumbentComparison | None
-    """By the expert's audits: the final labels as the `model`, and the labeller as the `incumbent`."""
 
 
 class _Stored(Struct):

@@ -57,6 +57,10 @@ class AgreementTest(Struct):
         if margin is not None:
             self.latest = [*self.latest[1 - CALLS_TO_CALIBRATE :], (round(margin, 6), agreed, weight)]
 
+    def note_passing(self, random_share: float) -> None:
+        """Note that events may pass uncalled. The interval allows for them before any random call returns."""
+        self.heaviest = max(self.heaviest, 1 / random_share - 1)
+
     def estimate(self) -> Estimate | None:
         """The agreement so far with its 95% interval, or None before the first answer."""
         if not self.events:

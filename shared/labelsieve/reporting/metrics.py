@@ -8,7 +8,7 @@ import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from labelsieve.asking.cascade_record import CascadeStatus, Shortfall
+from labelsieve.assurance.cascade_status import CascadeStatus, Shortfall
 from labelsieve.assurance.estimates import Estimate
 from labelsieve.assurance.incumbent import FEWEST_FOR_A_VERDICT
 from labelsieve.assurance.quality import Quality

@@ -8,8 +8,8 @@ import math
 from msgspec.structs import astuple
 
 from labelsieve.asking.budgets import BudgetStatus
-from labelsieve.asking.cascade_record import CascadeStatus
 from labelsieve.assurance.accuracy import AuditedAccuracy
+from labelsieve.assurance.cascade_status import CascadeStatus
 from labelsieve.assurance.estimates import Estimate, mean
 from labelsieve.assurance.incumbent import FEWEST_FOR_A_VERDICT, IncumbentComparison
 from labelsieve.assurance.learning_curve import Progress
