@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from sentence_transformers.sentence_transformer import modules
 from torch.nn import functional
 
 from labelsieve.features.conversion import embed, library_model, sentence_files, token_windows
@@ -40,7 +41,7 @@ def tune(
     source: str, prompt: str, texts: list[str], labels: list[int], weights: list[float], seed: int
 ) -> dict[str, bytes]:
     """Tune a model on these weighted labels, and return its files as ONNX."""
-    model = tuned_model(source, prompt, texts, labels, weights, seed).cpu()
+    model = tuned_model(source, prompt, texts, labels, weights, seed)
     # Half precision halves what is stored and sent to the scorers, which still compute in full precision.
     files = sentence_files(model.half().float(), source, prompt)
     return files | {GRAPH: _stored_in_half_precision(files[GRAPH])}
@@ -94,7 +95,10 @@ def tuned_model(
         optimiser.step()
         schedule.step()
         optimiser.zero_grad()
-    return model
+    # The head saw the vectors from their centre, so the tuned model gives them that way too.
+    width = len(centre)
+    centring = modules.Dense(width, width, True, torch.nn.Identity(), torch.eye(width), -centre.cpu())
+    return model.cpu().append(modules.Normalize()).append(centring)
 
 
 def _vectors(model: Any, texts: list[Text], skipped: int, rng: np.random.Generator) -> Any:

@@ -20,6 +20,8 @@ from labelsieve.learners.tuning.tuner import TunedEncoder, TuningResult
 
 READER = "gaussian-process"
 """The classifier that reads the tuned vectors."""
+LEAST_RIDGE = 1.0
+"""Tuning has fitted the labels already, and a kernel that bent to them again would overfit."""
 MIN_COMPARED = 50
 STANDARD_ERRORS = 1.0
 """By how much the tuned committee's log-likelihood must lead. It must also be right at least as often."""
@@ -37,7 +39,7 @@ class TunedCommittee:
         unseen = self.unseen(data)
         tuned.encoder.keep(data.events.texts or (), tuned.vectors)
         # The texts that were tuned on lie too neatly in their classes to choose the kernel or the weights by.
-        self._reader = GaussianProcess(self.options)
+        self._reader = GaussianProcess(self.options, LEAST_RIDGE)
         self._reader.fit(replace(data, outliers=data.outliers | ~unseen))
         self.committee = copy(frozen)
         # No member may need the frozen encoder, or scorers would have to run both.

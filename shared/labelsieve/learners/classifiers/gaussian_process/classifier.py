@@ -51,8 +51,9 @@ class GaussianProcess(Classifier):
     predictor: KernelPredictor
     quick = follows_time = True
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, least_ridge: float = 0.0) -> None:
         super().__init__(options)
+        self._least_ridge = least_ridge
         self._metric: Metric | None = None
         self._variances: Floats = np.empty(0)
         self._searched = 0
@@ -68,7 +69,7 @@ class GaussianProcess(Classifier):
             plain = plain.smoothed_by(data.unlabelled.pick(range(len(data.unlabelled))[-MAX_UNLABELLED:]))
         metric = Metric.of(plain, self._metric)
         self._metric = metric = self._search(metric, data)
-        self._ridge, space = metric.ridge, metric.space()
+        self._ridge, space = max(metric.ridge, self._least_ridge), metric.space()
         points = space.transform(data.events)
         centroids = cells.centroids(points, data.rng)
         self.predictor = KernelPredictor(space, points, points.take(slice(0)), centroids, ())
