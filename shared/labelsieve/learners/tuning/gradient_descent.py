@@ -17,7 +17,7 @@ from torch.nn import functional
 from labelsieve.features.conversion import embed, library_model, sentence_files, token_windows
 from labelsieve.features.model_files import GRAPH
 
-EPOCHS, MIN_STEPS = 3, 100
+EPOCHS, MIN_STEPS = 2, 100
 MAX_TOKENS = 3_000_000
 """Training stops after about this many tokens, which bounds its time however many labels there are."""
 BATCH, BATCH_TOKENS = 32, 4096
