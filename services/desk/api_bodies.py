@@ -38,13 +38,15 @@ class UndoRequest(Struct, frozen=True, forbid_unknown_fields=True):
     answer: Name
 
 
-class QuestionShown(Struct, frozen=True):
+class QuestionShown(Struct, frozen=True, omit_defaults=True):
     """All that anybody learns of a question before answering it."""
 
     id: str
     text: dict[str, str]
     fields: dict[str, object]
     grid: list[list[float | None]] | None
+    image: str | None = None
+    """The event's image, if it has one, as a data URI of PNG or JPEG."""
 
 
 class ClassShown(Struct, frozen=True):

@@ -16,6 +16,7 @@ from labelsieve.core.classes import Classes, fold_label
 from labelsieve.core.errors import FencedError, InputError
 from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Outcome, Purpose, Question, Role, key_of, question_id
+from labelsieve.inputs.images import MAX_EMBEDDED_SIDE
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.erasure import erased_among
 from labelsieve.ledger.history import History
@@ -68,7 +69,7 @@ class DeskService:
         self.questions = QuestionQueue(seconds(task.desk.lease), self._handle, lease_file=leases)
         self._sign = accounts.sign
         self._fields = Schema(task.input)
-        self._display = Display(task)
+        self._display = Display(task, MAX_EMBEDDED_SIDE)
         self._cursor = LedgerCursor()
         self._counters: dict[str, int] = {}
         self._report: Report | None = None

@@ -3,14 +3,19 @@
 import math
 
 from labelsieve.core.messages import Event
+from labelsieve.inputs.images import viewable
 from labelsieve.inputs.schema import Schema
 from labelsieve.task import Task
 
 from .api_bodies import QuestionShown
 
+LISTED_SIDE = 480
+"""The most pixels on a side of an image in a list, where one page holds many."""
+
 
 class Display:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, image_side: int = LISTED_SIDE) -> None:
+        self._image_side = image_side
         self._fields = Schema(task.input)
         self._grid = task.desk.grid
 
@@ -19,7 +24,9 @@ class Display:
         if grid := self._pixels(Event(event.id, self._fields.without_hidden(event.data))):
             numeric = self._fields.numeric
             table = {path: v for path, v in table.items() if isinstance(v, str) and path not in numeric}
-        return QuestionShown(handle, text, table, grid)
+        return QuestionShown(
+            handle, text, table, grid, viewable(self._fields.image_of(event.data), self._image_side)
+        )
 
     def _pixels(self, event: Event) -> list[list[float | None]] | None:
         """The event's numbers as rows of pixels, or None if they do not fill the task's grid."""

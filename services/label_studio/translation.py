@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Question, Role
+from labelsieve.inputs.images import viewable
 from labelsieve.inputs.schema import Schema
 from labelsieve.task import Task
 
@@ -17,6 +18,7 @@ from .rest_api import Annotation, StudioTask
 NO_CLASS = "(None of these)"
 META = "labelsieve"
 _TITLE_CHARS = 50
+_IMAGE = '\n  <Image name="image" value="$image" zoom="true" zoomControl="true"/>'
 _NEW_CLASS = (
     '<TextArea name="new_class" toName="text" rows="1" maxSubmissions="1" placeholder="Or a new class"/>'
 )
@@ -59,7 +61,7 @@ def marker(task: Task, role: Role) -> str:
 def new_project(task: Task, role: Role) -> dict[str, Any]:
     # Each task lists its own choices, so the project outlasts any change of classes.
     config = f"""<View>
-  {marker(task, role)}
+  {marker(task, role)}{_IMAGE if task.input.image else ""}
   <Text name="text" value="$text"/>
   <Text name="fields" value="$fields"/>
   <Choices name="label" toName="text" value="$choices" choice="single" showInline="true"/>
@@ -84,6 +86,8 @@ def new_task(question: Question, task: Task, users: Mapping[int, str]) -> dict[s
         "choices": [{"value": name, "hint": hints.get(name, "")} for name in (*question.classes, NO_CLASS)],
         "event": question.key,
     }
+    if task.input.image:
+        data["image"] = viewable(Schema(task.input).image_of(question.event.data)) or ""
     exclude = tuple(name.lower() for name in question.exclude)
     # Label Studio cannot assign tasks, so exclude people by marking the task as skipped by them.
     skips = [

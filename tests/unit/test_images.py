@@ -153,6 +153,12 @@ def test_a_folder_for_each_class_is_a_labelled_file(tmp_path, monkeypatch):
         map(json.loads, run(main, ["predict", "photos/down", "--state", "state"]).stdout.splitlines())
     )
     assert {(row["id"], row["label"]) for row in found} == {(f"{n}.JPG", "down") for n in range(15)}
+    pq.write_table(pa.table({"image": ["photos/across/3.JPG"]}), "rows.parquet")
+    assert run(main, ["models", "export", "m.labelsieve", "--state", "state"]).exit_code == 0
+    assert (
+        json.loads(run(main, ["predict", "rows.parquet", "--model", "m.labelsieve"]).stdout)["label"]
+        == "across"
+    )
     assert run(main, ["init", "photos"]).exit_code == 0
     drafted = Task.load("photos.toml")
     assert (drafted.input.image, drafted.class_names) == ("image", ("across", "down"))

@@ -1,4 +1,6 @@
-// Draws an event. What came from outside only ever becomes a text node.
+// Draws an event. What came from outside only ever becomes a text node, or an image that the desk has made anew.
+
+import { picture } from "./picture.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -12,13 +14,14 @@ export function element(tag, className, ...children) {
 /** Runs of blank lines would push the words out of sight. */
 const compact = (words) => words.trim().replace(/\n\s*\n/g, "\n\n");
 
-export function drawEvent(card, { text, fields, grid }) {
+export function drawEvent(card, { text, fields, grid, image }) {
   const texts = Object.entries(text).filter(([, words]) => words.trim());
   const parts = texts.flatMap(([path, words]) => {
     const paragraph = element("p", "text", compact(words));
     paragraph.dir = "auto";
     return Object.keys(text).length > 1 ? [element("h2", "", path), paragraph] : [paragraph];
   });
+  if (image) parts.unshift(picture(image));
   if (grid) parts.push(pixels(grid));
   if (Object.keys(fields).length) parts.push(table(fields));
   card.replaceChildren(...(parts.length ? parts : [element("p", "muted", "This event is blank.")]));

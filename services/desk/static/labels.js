@@ -149,7 +149,7 @@ const KEYS = {
   " ": () => select([current], !box(current).checked),
   arrowdown: ({ shiftKey }) => move(1, shiftKey),
   arrowup: ({ shiftKey }) => move(-1, shiftKey),
-  arrowright: () => current.querySelector("details")?.toggleAttribute("open"),
+  arrowright: () => current.querySelectorAll("details").forEach((each) => each.toggleAttribute("open")),
   n: () => turnPage(document.querySelector("[rel=next]")),
   p: () => turnPage(document.querySelector("[rel=prev]")),
 };

@@ -2,6 +2,7 @@
 
 import { call, newId, Outbox, overdue } from "./api.js";
 import { drawEvent, hasMore, scrollEvent } from "./event.js";
+import { pressOnPicture, zoom } from "./picture.js";
 import { Pace } from "./pace.js";
 import { Picker } from "./picker.js";
 import { afterSaving, describe, heldByOthers, refusal, stranded } from "./wording.js";
@@ -222,6 +223,7 @@ const ACTIONS = {
   unskip: () => move(() => next({ unskip: true })),
   resume: () => move(next),
   cancel: () => dialog.close(),
+  zoom: () => zoom(card.querySelector("[data-size]")),
 };
 const KEYS = {
   ArrowLeft: ["undo"],
@@ -229,6 +231,7 @@ const KEYS = {
   "+": ["new"],
   "!": ["none"],
   "?": ["abstain"],
+  "*": ["zoom"],
   Enter: ["unskip", "resume"],
 };
 
@@ -236,6 +239,7 @@ function press(event) {
   const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
   const onControl = ["Enter", " "].includes(event.key) && event.target.closest("a, button");
   if (dialog.open || shortcut || onControl || event.isComposing) return;
+  if (pressOnPicture(card, event)) return event.preventDefault();
   const reading = { arrows: event.target === card || !picker.marked, space: !picker.query };
   if (question && scrollEvent(card, event, reading)) return event.preventDefault();
   // A held key may move or type, but must not answer question after question.

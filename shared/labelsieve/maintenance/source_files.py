@@ -1,12 +1,14 @@
 """The files that `labelsieve run` has read events from, as a store remembers them."""
 
 import hashlib
+import io
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
 from labelsieve.core.errors import InputError
+from labelsieve.core.image_files import image_files
 from labelsieve.core.messages import Event
 from labelsieve.inputs.fields import as_paths
 from labelsieve.inputs.files import read_file
@@ -34,8 +36,9 @@ def source_name(store: Store, path: Path) -> str:
     """
     known = _known_files(store)
     digests, digest = {}, hashlib.sha256()
-    with path.open("rb") as file:
-        size = path.stat().st_size
+    with io.BytesIO(_listing(path)) if path.is_dir() else path.open("rb") as file:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
         for stop in sorted({size, *(found.size for found in known if found.size < size)}):
             while block := file.read(min(_BLOCK_BYTES, stop - file.tell())):
                 digest.update(block)
@@ -67,6 +70,12 @@ def match_files(store: Store, spec: Input, matcher: Matcher) -> list[Remaining]:
             why = str(error).removeprefix(f"{path}: ")
             unreadable.append(Remaining(str(path), None, f"its unread rows were not searched ({why})"))
     return unreadable
+
+
+def _listing(folder: Path) -> bytes:
+    """What stands for the content of a folder of images: a line with the name and the size of each."""
+    lines = (f"{file.relative_to(folder).as_posix()} {file.stat().st_size}\n" for file in image_files(folder))
+    return "".join(lines).encode()
 
 
 def _known_files(store: Store) -> list[_KnownFile]:
