@@ -12,6 +12,7 @@ import pytest
 
 import labelsieve
 from labelsieve import InputError, Loop, Task
+from labelsieve.reporting.headlines import next_step
 from tests.support.command import run_json
 from tests.support.tickets import tickets
 
@@ -128,7 +129,7 @@ def test_simulate_gives_what_the_command_gives_and_shows_its_report(tmp_path):
 
 def test_a_status_and_its_report_show_themselves_with_names_as_text():
     with new_loop() as loop:
-        assert "There is no model until" in loop.status()._repr_html_()
+        assert f"<b>Next:</b> {next_step(loop.status())}" in html.unescape(loop.status()._repr_html_())
         loop.maintenance.import_labels(ROWS, TEAMS, labeller="<script>")
         status = loop.status()
     assert "&lt;script&gt;" in status._repr_html_()
