@@ -14,6 +14,8 @@ from labelsieve.maintenance.source_files import source_name
 ROWS_PER_QUESTION = 20
 MAX_ROWS_AT_A_TIME = 4096
 SHUFFLED_ROWS = 50_000
+MAX_IMAGES_AT_A_TIME, SHUFFLED_IMAGES = 64, 2000
+"""The same for rows with images, each of which takes a twentieth of a second and up to 400 kB."""
 
 
 class FileSource:
@@ -38,8 +40,9 @@ class FileSource:
         # If a whole pass led to no question, only a new answer can make the learner want one.
         feeding = room > 0 and (answered or self._rows_since_question < self._rows)
         if feeding:
+            most = MAX_IMAGES_AT_A_TIME if self._loop.fields.image else MAX_ROWS_AT_A_TIME
             self._rows_since_question += self._step(
-                min(max(room * ROWS_PER_QUESTION, self._rows_since_question), MAX_ROWS_AT_A_TIME)
+                min(max(room * ROWS_PER_QUESTION, self._rows_since_question), most)
             )
         calls = self._calls_made()
         questions = self._loop.ask(final=self._fed >= self._rows, wait=False)
@@ -76,14 +79,14 @@ class FileSource:
         """
         while True:
             start, chunks = 0, (chunk.events for chunk in read_file(self._path, self._loop.fields))
-            while window := _gather(chunks):
+            while window := _gather(chunks, SHUFFLED_IMAGES if self._loop.fields.image else SHUFFLED_ROWS):
                 order = np.random.default_rng([self._loop.task.seed, start]).permutation(len(window))
                 yield start, window.take(order)
                 start += len(window)
 
 
-def _gather(chunks: Iterator[Batch]) -> Batch:
+def _gather(chunks: Iterator[Batch], rows: int) -> Batch:
     parts: list[Batch] = []
-    while sum(map(len, parts)) < SHUFFLED_ROWS and (chunk := next(chunks, None)) is not None:
+    while sum(map(len, parts)) < rows and (chunk := next(chunks, None)) is not None:
         parts.append(chunk)
     return join(parts)
