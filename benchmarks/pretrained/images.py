@@ -7,10 +7,8 @@ from labelsieve import Task, clean
 from labelsieve.evaluation.simulate import simulate, spread
 from labelsieve.features.images import DINOV2
 from labelsieve.features.vision_models import vision_encoder
-from labelsieve.inputs.datasets import split_files
-from labelsieve.inputs.files import load_file
+from labelsieve.inputs.datasets import load_split
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.inputs.schema import Schema
 from labelsieve.task import Input
 
 NAME, FIELDS = "cifar10-crowd", Input(image="image")
@@ -18,7 +16,7 @@ CLEANED_ROWS = 4000
 
 
 def loaded() -> tuple[Labelled, Labelled, CachedVectors]:
-    train, test = (load_file(path, Schema(FIELDS)) for path in split_files(NAME))
+    train, test = (load_split(NAME, split) for split in ("train", "test"))
     return (
         train,
         test,

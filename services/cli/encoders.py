@@ -45,7 +45,8 @@ def choose_encoders(data: Labelled | IndexedFile, options: Mapping[str, Any]) ->
 
 def propose_multilingual(data: Labelled | IndexedFile, encoder: str | None) -> None:
     """Point to a multilingual model if the texts are not English, and no model for them was chosen."""
-    if encoder not in (None, ENGLISH_MODEL) or (isinstance(data, IndexedFile) and not data.has_text):
+    is_chosen = encoder is not None and not ENGLISH_MODEL.startswith(encoder)
+    if is_chosen or (isinstance(data, IndexedFile) and not data.has_text):
         return
     if not is_english(data.take(range(min(len(data), ROWS_FOR_LANGUAGE))).events.texts or ()):
         say(f"Many texts are not in English. To learn across languages, try --encoder {MULTILINGUAL_MODEL}")

@@ -3,6 +3,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +12,7 @@ from labelsieve_services.cli import main
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from labelsieve import Loop, Task, clean
+from labelsieve import Loop, SieveClassifier, Task, clean
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event
 from labelsieve.features.pretrained import key_of
@@ -202,6 +203,14 @@ def test_clean_finds_the_images_in_the_wrong_folder(tmp_path):
         (folder / f"{number}.png").write_bytes(saved(stripes(kind, number)))
     changed = {row.event.id for row in clean(tmp_path, learner=PIXELS).rows if row.label != row.given}
     assert changed == {"across/0.png", "down/1.png", "across/2.png", "down/3.png"}
+
+
+def test_a_frame_may_hold_pillows_images():
+    kinds = ["across", "down"] * 15
+    frame = pd.DataFrame({"scan": [stripes(kind, n) for n, kind in enumerate(kinds)]})
+    assert (
+        SieveClassifier(learner=PIXELS).fit(frame[:20], kinds[:20]).predict(frame[20:]).tolist() == kinds[20:]
+    )
 
 
 def test_an_erased_image_and_its_vector_leave_the_state(tmp_path):

@@ -9,10 +9,12 @@ from typing import Any, Literal
 import msgspec
 import narwhals as nw
 import pyarrow as pa
+from PIL.Image import Image
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.values import as_text, plain_value
+from labelsieve.inputs.images import embedded
 
 DataFrame = Any
 """A frame of pandas, Polars or Arrow, or anything else that offers Arrow's stream interface."""
@@ -114,7 +116,7 @@ def frame_of_records(records: Iterable[Record]) -> Frame:
             raise InputError(f"a record must be a dict, and this is {str(row)[:40]!r}")
     keys = dict.fromkeys(key for row in rows for key in row)
     try:
-        columns = [as_column([plain_value(row.get(key)) for row in rows]) for key in keys]
+        columns = [as_column([_plain_cell(row.get(key)) for row in rows]) for key in keys]
     except (TypeError, UnicodeError) as error:
         raise InputError(f"a record must be a dict of numbers, text, lists and dicts: {error}") from None
     return Frame(pa.table(columns, list(map(str, keys))), name="the records")
@@ -125,7 +127,11 @@ def as_column(values: Any) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
-        return pa.array(map(cell_text, map(plain_value, values)), pa.string())
+        return pa.array(map(cell_text, map(_plain_cell, values)), pa.string())
+
+
+def _plain_cell(value: Any) -> Any:
+    return embedded(value) if isinstance(value, Image) else plain_value(value)
 
 
 def cell_text(value: Any) -> str | None:

@@ -12,6 +12,8 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.image_files import holds_images
 from labelsieve.inputs.datasets.downloads import SOURCES, fetch
 from labelsieve.inputs.files import load_file
+from labelsieve.inputs.files.images import IMAGE
+from labelsieve.inputs.images import is_inline
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.survey import infer_file
@@ -28,7 +30,8 @@ _SUFFIXES = (".csv.gz", ".jsonl.gz")
 def load_split(name: str, split: Split) -> Labelled | None:
     """A dataset's training or test rows, or None if it has no test split.
 
-    Its events follow the default rules for fields, so that any task can read them.
+    Its events follow the default rules for fields, so that any task can read them. A set of images has
+    them in the field `image`.
     """
     if (folder := _folder(name)) is None:
         return _digits(split)
@@ -41,6 +44,8 @@ def load_split(name: str, split: Split) -> Labelled | None:
         schema, _ = infer_file(_file(folder, name, "train") or path, Input())
         rows = load_file(path, Schema(schema.input))
         rows = replace(rows, events=Schema(Input()).batch(rows.events.records, rows.events.ids))
+    if is_inline(rows.events.records[0].get(IMAGE)):
+        return load_file(path, Schema(Input(image=IMAGE)))
     return _without_headers(rows) if name == "20newsgroups" else rows
 
 
