@@ -10,7 +10,7 @@ from labelsieve.runtime.extras import needing_services
 from .clean import clean
 from .erase import erase
 from .init import init
-from .maintain import backlog, classes, import_labels, labellers, models
+from .maintain import backlog, classes, history, import_labels, labellers, models
 from .predict import predict
 from .reproduce import reproduce
 from .run import run
@@ -42,5 +42,5 @@ def main() -> None:
 
 for command in (demo, simulate, init, run, user, predict, status, export, rebuild, reproduce, serve):
     main.add_command(command)
-for command in (clean, import_labels, labellers, classes, models, backlog, erase):
+for command in (clean, import_labels, labellers, classes, models, backlog, erase, history):
     main.add_command(command)

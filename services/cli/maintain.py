@@ -1,4 +1,4 @@
-"""The commands that change a task that is in use: import, backlog, labellers, classes and models."""
+"""The commands that change a task that is in use: import, backlog, labellers, classes, models and history."""
 
 import shlex
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -22,6 +22,7 @@ from labelsieve.ledger.store import Store, stored_task
 from labelsieve.maintenance.given import without_labels
 from labelsieve.maintenance.jobs import Maintenance
 from labelsieve.reporting import sentences
+from labelsieve.reporting.change_log import NOT_RECORDED, ChangeKind
 from labelsieve.reporting.sentences import counted
 from labelsieve.serving.exported_model import day
 from labelsieve.stores.sqlite import SqliteStore
@@ -172,6 +173,27 @@ def backlog(task_file: Path) -> None:
         found = label_backlog(load_task(task_file))
     gone = f" {found.gone:,} more events were erased or have left their topic." * bool(found.gone)
     say(f"Wrote {counted(found.labelled, 'prediction')} to {found.topic}.{gone}")
+
+
+@click.command()
+@click.option("--by", metavar="NAME", help="Only this person's changes.")
+@click.option("--kind", type=click.Choice(get_args(ChangeKind)), help="Only changes of this kind.")
+@json_option
+@on_task
+def history(task: Maintenance, by: str | None, kind: ChangeKind | None, as_json: bool) -> None:
+    """Print who changed what and when, newest first."""
+    found = task.history(by=by, kind=kind)
+    if as_json:
+        click.echo(msgspec.json.encode({"history": found}))
+    elif found:
+        rows = [
+            (one.when, one.by or NOT_RECORDED, one.what + f" on event {one.event}" * bool(one.event))
+            for one in found
+        ]
+        # A name or an id with a line break in it must not pass for a row of its own.
+        _table(("When (UTC)", "Who", "What"), [[" ".join(cell.split()) for cell in row] for row in rows])
+    else:
+        say("No change matches." if by or kind else "Nothing has been changed yet.")
 
 
 @click.group()

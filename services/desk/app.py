@@ -21,6 +21,7 @@ from .backend import RefusedError
 from .classes import ClassPages
 from .desk import DeskService
 from .groups import GroupPages
+from .history import HistoryPages
 from .labels import LabelPages
 from .pages import Pages, redirect
 from .predictions import PredictionApi
@@ -64,7 +65,7 @@ def make_app(desk: DeskService, accounts: Accounts) -> web.Application:
     app[DESK] = desk
     app.on_response_prepare.append(add_headers)
     app.add_routes([*pages.routes(), *Api(desk, auth).routes()])
-    for kind in (GroupPages, LabelPages, ClassPages):
+    for kind in (GroupPages, LabelPages, ClassPages, HistoryPages):
         app.add_routes(kind(desk, auth, pages).routes())
     predictions = PredictionApi(desk, auth)
     app.router.add_post("/api/predict", predictions.predict)

@@ -39,11 +39,12 @@ class ClassPages:
         )
 
     async def change(self, request: web.Request) -> web.Response:
-        await self._admit(request)
+        who = await self._admit(request)
         action, old, new = [await form_field(request, name) for name in _FIELDS]
         _check(action, old, new)
 
         def job(task: Maintenance) -> None:
+            task = task.acting_as(who.name)
             if action == "remove":
                 task.remove_class(old)
             else:

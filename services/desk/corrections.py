@@ -49,12 +49,12 @@ async def _save(desk: DeskService, who: Account, history: History, label: str, n
     elif answer and (not is_expert or _decides(answer, history)):
         await desk.answer(who, AnswerRequest(desk.handle_of(answer.question), label, name))
     else:
-        await desk.add_outcome(who, Outcome(label, history.event, id=name, by=who.name))
+        await desk.add_outcome(who, Outcome(label, history.event, id=name))
 
 
 async def _undo(desk: DeskService, who: Account, history: History, label: str, name: str) -> None:
     if (answer := _reply(history, who, name)) is None:
-        await desk.add_outcome(who, Outcome(label, history.event, id=name, by=who.name, undo=True))
+        await desk.add_outcome(who, Outcome(label, history.event, id=name, undo=True))
         return
     handle, again = desk.handle_of(answer.question), f"{name}-undo"
     if (before := _reply(history, who, answer.supersedes)) and not _reply(history, who, again):

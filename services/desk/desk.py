@@ -192,7 +192,7 @@ class DeskService:
                 _add_class(outcome.label, classes)
             if await self.backend.read(partial(erased_among, events=[outcome.event])):
                 raise RefusedError(HTTPStatus.NOT_FOUND, _ERASED)
-        await self._save(structs.replace(outcome, by=outcome.by and who.name))
+        await self._save(structs.replace(outcome, by=who.name))
 
     async def overview(self, who: Account) -> Overview:
         return overview(await self.backend.read(partial(read_status, self.task)), who)

@@ -103,7 +103,7 @@ class GroupPages:
             raise InputError("Tick at least one event. Nothing was saved.")
         await self._desk.catch_up()  # The class may have been removed a moment ago.
         name = uuid.uuid4().hex
-        outcomes = (Outcome(label, event, id=name, new_class=new_class, by=who.name) for event in events)
+        outcomes = (Outcome(label, event, id=name, new_class=new_class) for event in events)
         await asyncio.gather(*(self._desk.add_outcome(who, outcome) for outcome in outcomes))
 
     def _remember(self, group: Group) -> str:

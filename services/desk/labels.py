@@ -21,7 +21,7 @@ from .auth import Authenticator
 from .desk import DeskService
 from .display import Display
 from .evidence import EvidenceFinder
-from .pages import Pages
+from .pages import Pages, first_row
 
 ROWS = MAX_CORRECTIONS
 """A whole page can be confirmed in one request."""
@@ -69,7 +69,7 @@ class LabelPages:
             own,
         )
         found = await self._find(search)
-        start = _start(request.query.get("start", ""), len(found))
+        start = first_row(request, len(found), ROWS)
         histories = await desk.histories([match.key for match in found[start : start + ROWS]])
         return self._pages.render(
             request,
@@ -112,9 +112,3 @@ class LabelPages:
         return LabelRow(
             event, label, said, tuple(others), bool(history.trusted()), search.verdict_on(history)
         )
-
-
-def _start(asked: str, total: int) -> int:
-    """The number of the page's first row. A page past the end, as after a review, becomes the last page."""
-    start = int(asked) if asked.isdecimal() and len(asked) < 20 else 0
-    return start if start < total else max(0, total - 1) // ROWS * ROWS

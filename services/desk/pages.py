@@ -31,6 +31,13 @@ def redirect(request: web.Request, page: str) -> web.Response:
     return web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": root(request) + page})
 
 
+def first_row(request: web.Request, total: int, rows: int) -> int:
+    """The number of a list's first row to show. A page past the end, as after a review, becomes the last."""
+    asked = request.query.get("start", "")
+    start = int(asked) if asked.isdecimal() and len(asked) < 20 else 0
+    return start if start < total else max(0, total - 1) // rows * rows
+
+
 class Pages:
     def __init__(self, desk: DeskService, auth: Authenticator) -> None:
         self._desk = desk

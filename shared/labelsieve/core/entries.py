@@ -9,7 +9,7 @@ from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Count, Event, Name, Notes, Purpose, Question
 
 Action = Literal[
-    "exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase", "dismiss"
+    "exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase", "dismiss", "import"
 ]
 Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}$")]
 
@@ -67,12 +67,15 @@ class SetAside(Struct, frozen=True, omit_defaults=True, tag="aside"):
     """Whether this takes an earlier entry back, so that the labels count again."""
 
 
-class Withdrawal(Struct, frozen=True, tag="withdrawal"):
+class Withdrawal(Struct, frozen=True, omit_defaults=True, tag="withdrawal"):
     """Takes back a question that nobody has answered, or an outcome that was sent by mistake."""
 
     key: str
     of: str
     """The id of that question or outcome."""
+    by: str = ""
+    at: float = 0.0
+    """For an outcome, who took it back and when."""
 
     @property
     def id(self) -> str:
@@ -95,11 +98,17 @@ class Change(Struct, frozen=True, omit_defaults=True, tag="change"):
     """For a pin, the last ledger entry that the model with this `version` had learned."""
     refused: str = ""
     """Why the trainer did not apply this change. It is in the ledger so that no replay applies it later."""
+    by: str = ""
+    """Who made the change. Formats 1 and 2 did not record that."""
+    count: Count = 0
+    """How many labels an import brings, or how many events an erasure took."""
+    trusted: bool = False
+    """Whether an import's labels are trusted."""
 
     def __post_init__(self) -> None:
         if self.action in ("rename", "merge") and len(self.into) != 1:
             raise ValueError("`into` should name one class")
-        if self.action not in ("add", "pin", "unpin", "erase") and not self.name.strip():
+        if self.action not in ("add", "pin", "unpin", "erase", "import") and not self.name.strip():
             raise ValueError("`name` is missing")
 
     @property
@@ -172,3 +181,5 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
     keys: tuple[Hash, ...] = ()
     contents: tuple[Hash, ...] = ()
     """The keys and the content keys of the matching events that the sender found on the topics."""
+    by: str = ""
+    """Who asked for the erasure."""

@@ -196,11 +196,17 @@ class Loop:
             transport.refusals = []
             raise InputError("; ".join(reasons))
 
-    def add_outcome(self, event: Event, label: str | int) -> None:
-        """Record an event's true label, which became known after it was classified."""
+    def add_outcome(self, event: Event, label: str | int, *, by: str | None = None) -> None:
+        """Record an event's true label, which became known after it was classified.
+
+        `by` names who says so. If the outcome corrects a label, it is `maintenance.by` by default.
+        """
         if (name := _label(label)) is None:
             raise InputError(f"the outcome of event {event.id!r} has no label")
-        self.receive([Outcome(name, Event(event.id, self.fields.plain(event.data)))])
+        event, classes = Event(event.id, self.fields.plain(event.data)), self.ledger.classes
+        if by is None and self.ledger.history_of(event).given_label(classes) not in (None, classes.match(name)):
+            by = self.maintenance.by
+        self.receive([Outcome(name, event, by=by or "")])
 
     def labels(self) -> Labels:
         """The best label for each event that has any."""

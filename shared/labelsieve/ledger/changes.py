@@ -33,6 +33,8 @@ class Changes:
         """The present name of each class that a change has touched, by every folded name that it has had."""
         self.removed: dict[str, float] = {}
         """The time at which each removed class was removed, by its folded name."""
+        self.applied: list[Change] = []
+        """Every change that was not refused, oldest first."""
         self.dismissals: list[Change] = []
         self.dismissed: set[str] = set()
         """The keys of the unfamiliar events that an expert has dismissed."""
@@ -52,6 +54,9 @@ class Changes:
         self.ids.add(change.id)
         if change.refused:
             self.refusals[change.id] = change.refused
+            return
+        self.applied.append(change)
+        if change.action == "import":
             return
         if change.action == "dismiss":
             self.dismissals.append(change)

@@ -197,7 +197,7 @@ class Ledger:
 
     def _apply_change(self, change: Change) -> None:
         self.changes = Changes(self._counters)
-        if change.action not in ("pin", "unpin", "dismiss") and not change.refused:
+        if change.action not in ("pin", "unpin", "dismiss", "import") and not change.refused:
             self.classes, self.orphans = known_classes(self.task, self._counters), UnknownLabels()
 
     def _update_classes(self) -> list[str]:

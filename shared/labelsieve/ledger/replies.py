@@ -108,7 +108,7 @@ def _as_stored(outcome: Outcome, ledger: Ledger) -> Outcome:
 
 def _undo_outcome(undo: Outcome, ledger: Ledger) -> Withdrawal:
     if undo.event and (sent := outcome_with_id(ledger.history_of(undo.event), undo.id)):
-        return Withdrawal(sent.key, sent.id)
+        return Withdrawal(sent.key, sent.id, undo.by, ledger.store.now())
     raise InputError(f"that event has no outcome with the id {undo.id!r} to undo")
 
 

@@ -1,11 +1,14 @@
 """Maintenance jobs: importing labels, excluding labellers, changing classes, pinning and erasing."""
 
+import copy
+import getpass
 import logging
+import os
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, get_args
 
 import msgspec
 from msgspec import Struct, structs
@@ -13,7 +16,7 @@ from msgspec import Struct, structs
 from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.entries import Action, Amendment, Change, Example
 from labelsieve.core.errors import InputError, ModelError
-from labelsieve.core.messages import Event
+from labelsieve.core.messages import MAX_NAME, Event
 from labelsieve.inputs.frames import Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import check_change, listed
@@ -25,6 +28,7 @@ from labelsieve.ledger.store import PAGE, Store
 from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
 from labelsieve.maintenance.source_files import match_files
+from labelsieve.reporting.change_log import ChangeKind, ChangeLog, LoggedChange
 from labelsieve.reporting.status import LabellerStatus, Status, read_status
 from labelsieve.serving.exported_model import Manifest, ModelFile
 from labelsieve.serving.storage import known_numbers, load_model
@@ -77,6 +81,25 @@ class Maintenance:
         self.task, self._store, self._send = task, store, send
         self._status = status or (lambda: read_status(task, store))
         self._numbers = numbers or (lambda: known_numbers(store))
+        self.by = _present_user()
+        """The name under which changes are recorded."""
+
+    def acting_as(self, name: str) -> Self:
+        """The same jobs, whose changes are recorded under this name in place of your own."""
+        if not name.strip() or len(name) > MAX_NAME:
+            raise InputError(f"the name of whoever makes a change needs 1 to {MAX_NAME} characters")
+        other = copy.copy(self)
+        other.by = name
+        return other
+
+    def history(self, *, by: str | None = None, kind: ChangeKind | None = None) -> list[LoggedChange]:
+        """Who changed what, newest first: imports, classes, exclusions, pins, erasures and corrections."""
+        if kind not in (None, *get_args(ChangeKind)):
+            raise InputError(f"{kind!r} is no kind of change; choose from {listed(get_args(ChangeKind))}")
+        changes = ChangeLog(self.task, self._store.counters())
+        for after in range(0, self._store.length(), PAGE):
+            changes.read(self._store, after)
+        return changes.newest_first(by=by, kind=kind)
 
     def import_labels(
         self,
@@ -150,7 +173,7 @@ class Maintenance:
 
     def dismiss(self, events: Sequence[Event], *, by: str) -> None:
         """Stop showing these unfamiliar events, and groups like them. They get no label."""
-        self._change("dismiss", by, tuple(event.key for event in events))
+        self.acting_as(by)._change("dismiss", by, tuple(event.key for event in events))
 
     def models(self) -> list[KeptModel]:
         """The kept models, oldest first."""
@@ -202,7 +225,7 @@ class Maintenance:
         return []
 
     def _erase(self, amendment: Amendment) -> Erasure:
-        list(self._send([amendment]))
+        list(self._send([structs.replace(amendment, by=self.by)]))
         # The receipt is missing only if the store was lost just after the erasure.
         receipt = receipts(self._store).get(amendment.id, Erasure(len(amendment.keys), path_found=True))
         if receipt.uncertain:
@@ -235,9 +258,14 @@ class Maintenance:
         if first_classes and not trusted:
             self._change("add", into=classes.names)
         amendments = [Amendment(uuid.uuid4().hex, labels=p, keep_model=p is parts[0]) for p in parts]
+        if parts:
+            # The record goes first, so that an import which is cut short leaves no label unaccounted for.
+            labellers = listed(dict.fromkeys(label.labeller for part in parts for label in part))
+            record = self._new_change("import", labellers, count=total, trusted=trusted)
+            amendments.insert(0, Amendment(record.id, record))
         for number, _ in enumerate(self._send(amendments) if parts else ()):
-            done += len(parts[number])
-            if progress:
+            done += len(amendments[number].labels)
+            if progress and done:
                 progress(done, total)
         unknown = {name: count for name, count in said.most_common() if not found[name]}
         unlabelled = sum(not row.votes for row in rows)
@@ -266,8 +294,11 @@ class Maintenance:
         if part:
             yield tuple(part)
 
+    def _new_change(self, action: Action, name: str, into: tuple[str, ...] = (), **details: Any) -> Change:
+        return Change(uuid.uuid4().hex, action, self._store.now(), name, into, by=self.by, **details)
+
     def _change(self, action: Action, name: str = "", into: tuple[str, ...] = (), **pin: Any) -> None:
-        change = Change(uuid.uuid4().hex, action, self._store.now(), name, into, **pin)
+        change = self._new_change(action, name, into, **pin)
         check_change(change, self._classes(), self._changes())
         list(self._send([Amendment(change.id, change, keep_model=action in ("exclude", "include"))]))
         if refusal := self._changes().refusals.get(change.id):
@@ -294,6 +325,15 @@ class Maintenance:
         if (found := classes.find(name)) is None:
             raise InputError(f"{name!r} is not a class; the classes are: {listed(classes.names)}")
         return found if fold_label(found) == fold_label(name) else name
+
+
+def _present_user() -> str:
+    """LABELSIEVE_USER, or else the name of this process's account."""
+    try:
+        return (os.environ.get("LABELSIEVE_USER", "").strip() or getpass.getuser())[:MAX_NAME]
+    except (KeyError, OSError):
+        # A container may run under a number that has no name.
+        return f"uid {os.getuid()}"
 
 
 def _already_said(history: History, label: Example, meaning: Callable[[str], str]) -> bool:

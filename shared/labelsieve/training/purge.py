@@ -101,7 +101,8 @@ class Eraser:
         if keys:
             # The ledger's events may be imported again from a file that has lost its column of ids.
             without_ids = (ledger.schema.key_without_id(history.event) for history in histories)
-            self._record(sorted(keys.union(matcher.contents, amendment.contents, without_ids)), amendment.id)
+            names = sorted(keys.union(matcher.contents, amendment.contents, without_ids))
+            self._record(names, amendment.id, amendment.by, len(keys))
 
     def erase_overdue(self) -> None:
         """Record which events are past the age limit, if a check is due."""
@@ -112,7 +113,7 @@ class Eraser:
         times = [*(event.at for event in self._sample.events()), *(at for _, at in self._unfamiliar.held())]
         if keys or min(times, default=now) < cutoff:
             self._store.put({CUTOFF: b"%f" % cutoff})
-            self._record(keys, uuid.uuid4().hex)
+            self._record(keys, uuid.uuid4().hex, "input.erase_after", len(keys))
             log.info("erased %d events of the ledger for their age", len(keys))
 
     def overdue(self) -> list[str]:
@@ -165,10 +166,10 @@ class Eraser:
             {FINISHED: self._ledger.changes.erasure.encode(), NOT_SCRUBBED: (problem or "").encode()}
         )
 
-    def _record(self, keys: list[str], name: str) -> None:
+    def _record(self, keys: list[str], name: str, by: str, count: int) -> None:
         # A pin outlasts the erasure, and its model is fitted again without the erased events.
         changes = self._ledger.changes
-        change = Change(name, "erase", self._store.now(), version=changes.pinned, entry=changes.pinned_entry)
+        change = Change(name, "erase", self._store.now(), version=changes.pinned, entry=changes.pinned_entry, by=by, count=count)
         self._ledger.erase(keys, change)
 
     def _sampled(self) -> Iterator[Event]:
