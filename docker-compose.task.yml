@@ -78,6 +78,10 @@ services:
     environment:
       <<: *task
       LABELSIEVE_DESK_DATA: /desk
+    env_file: # Only this service is given the secret for single sign-on.
+      - *defaults
+      - *settings
+      - { path: "${KEYS_FOLDER:-.}/desk.env", required: false }
     ports: ["127.0.0.1:${DESK_PORT:-8000}:8000"]
     volumes: [*tasks, *downloads, "desk:/desk"]
 

@@ -11,6 +11,7 @@ from .clean import clean
 from .erase import erase
 from .init import init
 from .maintain import backlog, classes, history, import_labels, labellers, models
+from .messages import json_schema
 from .predict import predict
 from .reproduce import reproduce
 from .run import run
@@ -42,5 +43,5 @@ def main() -> None:
 
 for command in (demo, simulate, init, run, user, predict, status, export, rebuild, reproduce, serve):
     main.add_command(command)
-for command in (clean, import_labels, labellers, classes, models, backlog, erase, history):
+for command in (clean, import_labels, labellers, classes, models, backlog, erase, history, json_schema):
     main.add_command(command)

@@ -11,7 +11,7 @@ from .options import FILE, load_task
 
 SERVICES = ("learner", "desk", "producer", "llm-labeller", "label-studio")
 SIMULATORS = {f"{role}-sim": role for role in ROLES}
-KEY_FILES = ("llm.env", "label-studio.env")
+KEY_FILES = ("desk.env", "llm.env", "label-studio.env")
 
 
 @click.command()

@@ -68,10 +68,10 @@ def remove(name: str, state: Path | None, task_file: Path | None) -> None:
 @state_option
 @_task_option
 def list_accounts(state: Path | None, task_file: Path | None) -> None:
-    """Print each account's name and role, and whether it has a password or a token."""
+    """Print each account's name and role, and how it signs in."""
     accounts = _accounts(state, task_file)
     for account in (found := accounts.all()):
-        click.echo(f"{account.name}\t{account.role}\t{'token' if account.script else 'password'}")
+        click.echo(f"{account.name}\t{account.role}\t{account.signs_in_with}")
     if not found:
         click.echo(f"There are no accounts in {accounts.path}.", err=True)
 

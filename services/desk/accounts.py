@@ -27,6 +27,7 @@ MIN_PASSWORD_CHARS = 10
 SESSION_SECONDS = 14 * 86400
 _NAME = re.compile(r"[^\W_][\w.@-]{0,63}")
 _SALT_BYTES = 16
+_MAX_PROVIDED_NAME = 64
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -37,6 +38,10 @@ CREATE TABLE IF NOT EXISTS tokens (
     hash BLOB PRIMARY KEY, account TEXT NOT NULL REFERENCES accounts ON DELETE CASCADE, expires_at REAL
 );
 CREATE TABLE IF NOT EXISTS secret (one INTEGER PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS people (
+    issuer TEXT, subject TEXT, folded TEXT NOT NULL UNIQUE, name TEXT NOT NULL, present_name TEXT NOT NULL,
+    PRIMARY KEY (issuer, subject)
+);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -47,6 +52,23 @@ class Account(Struct, frozen=True):
     role: AccountRole
     script: bool = False
     """Whether the account is for a script, and so has an API token instead of a password."""
+    subject: str | None = None
+    """The OpenID provider's id for the person, if the account comes from single sign-on."""
+    present_name: str | None = None
+    """What the provider calls that person. It may change, and `name`, which the ledger records, does not."""
+
+    @property
+    def signs_in_with(self) -> Literal["single sign-on", "token", "password"]:
+        return "single sign-on" if self.subject else "token" if self.script else "password"
+
+
+class Identity(Struct, frozen=True):
+    """A person as an OpenID provider describes them."""
+
+    issuer: str
+    subject: str
+    name: str
+    role: Role | None
 
 
 class Accounts:
@@ -66,7 +88,8 @@ class Accounts:
         with self._transaction() as db:
             if found := db.execute("PRAGMA user_version").fetchone()[0]:
                 check_format(found, str(path), FORMAT)
-            else:
+            # A file from before single sign-on lacks one table, which an earlier release ignores.
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'people'").fetchone():
                 db.executescript(_SCHEMA)
             db.execute("INSERT OR IGNORE INTO secret VALUES (1, ?)", (secrets.token_bytes(),))
             self._secret: bytes = db.execute("SELECT value FROM secret").fetchone()[0]
@@ -107,8 +130,7 @@ class Accounts:
 
     def all(self) -> list[Account]:
         with self._transaction() as db:
-            rows = db.execute("SELECT name, role, hash IS NULL FROM accounts ORDER BY folded").fetchall()
-        return [Account(name, role, bool(script)) for name, role, script in rows]
+            return _select(db, "ORDER BY folded")
 
     def sign_in(self, name: str, password: str) -> str | None:
         """A new session's token, if the password is right. An unknown name takes just as long."""
@@ -118,11 +140,40 @@ class Accounts:
         if not hmac.compare_digest(_slow_hash(password, salt), hashed):
             return None
         with self._transaction() as db:
-            db.execute("DELETE FROM tokens WHERE expires_at < ?", (time.time(),))
             # The account may have been removed, or made anew, while the hash was worked out.
             if db.execute(query, (_fold(name),)).fetchone() != (salt, hashed):
                 return None
             return _issue(db, name, expires_at=time.time() + SESSION_SECONDS)
+
+    def sign_in_as(self, person: Identity, seconds: float) -> str | None:
+        """A new session's token for somebody whom the provider vouches for, if they have a role.
+
+        The account is named at the first sign-in. Its name has a `#`, so it is never a local account's.
+        """
+        key = person.issuer, person.subject
+        present = re.sub(r"[^\w.@-]+", "_", person.name)[:_MAX_PROVIDED_NAME]
+        name = f"{present}#{_hash(repr(key)).hex()[:8]}"
+        with self._transaction() as db:
+            if known := db.execute(
+                "SELECT name FROM people WHERE issuer = ? AND subject = ?", key
+            ).fetchone():
+                name = known[0]
+            if person.role is None:
+                # This ends the sessions that they began while they had a role.
+                if known:
+                    db.execute("DELETE FROM accounts WHERE folded = ?", (_fold(name),))
+                return None
+            db.execute(
+                "INSERT INTO people VALUES (?, ?, ?, ?, ?)"
+                " ON CONFLICT (issuer, subject) DO UPDATE SET present_name = excluded.present_name",
+                (*key, _fold(name), name, present),
+            )
+            db.execute(
+                "INSERT INTO accounts VALUES (?, ?, ?, NULL, NULL)"
+                " ON CONFLICT (folded) DO UPDATE SET role = excluded.role",
+                (_fold(name), name, person.role),
+            )
+            return _issue(db, name, expires_at=time.time() + seconds)
 
     def sign_out(self, token: str) -> None:
         with self._transaction() as db:
@@ -131,12 +182,11 @@ class Accounts:
     def holder(self, token: str) -> Account | None:
         """The account that a session or an API token belongs to, if any."""
         with self._transaction() as db:
-            row = db.execute(
-                "SELECT name, role, expires_at IS NULL FROM tokens JOIN accounts ON account = folded"
-                " WHERE tokens.hash = ? AND (expires_at IS NULL OR expires_at > ?)",
-                (_hash(token), time.time()),
-            ).fetchone()
-        return Account(row[0], row[1], bool(row[2])) if row else None
+            held = (
+                "JOIN tokens ON account = folded"
+                " WHERE tokens.hash = ? AND (expires_at IS NULL OR expires_at > ?)"
+            )
+            return next(iter(_select(db, held, _hash(token), time.time())), None)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -146,6 +196,15 @@ class Accounts:
                 yield db
         except sqlite3.Error as error:
             raise StoreError(f"{self.path}: {error}") from None
+
+
+def _select(db: sqlite3.Connection, clause: str, *values: object) -> list[Account]:
+    rows = db.execute(
+        "SELECT accounts.name, role, accounts.hash IS NULL AND subject IS NULL, subject, present_name"
+        f" FROM accounts LEFT JOIN people USING (folded) {clause}",
+        values,
+    )
+    return [Account(name, role, bool(script), *person) for name, role, script, *person in rows]
 
 
 def _insert(
@@ -162,6 +221,7 @@ def _insert(
 
 
 def _issue(db: sqlite3.Connection, name: str, *, expires_at: float | None) -> str:
+    db.execute("DELETE FROM tokens WHERE expires_at < ?", (time.time(),))
     token = secrets.token_hex()
     db.execute("INSERT INTO tokens VALUES (?, ?, ?)", (_hash(token), _fold(name), expires_at))
     return token

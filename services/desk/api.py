@@ -1,19 +1,35 @@
 """The HTTP API, which the pages use too."""
 
+from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
-from typing import TypeVar
+from typing import TypeVar, get_type_hints
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event, Outcome
 from labelsieve.inputs.schema import Schema
 
-from .api_bodies import AnswerRequest, CorrectionsRequest, NextRequest, QuestionRequest, UndoRequest
+from .accounts import Account
+from .api_bodies import (
+    AnswerRequest,
+    Corrected,
+    CorrectionsRequest,
+    Done,
+    NextRequest,
+    QuestionRequest,
+    Saved,
+    Skipped,
+    Turn,
+    UndoRequest,
+)
 from .auth import Authenticator
 from .corrections import correct
 from .desk import DeskService
+from .openapi import Operation
+from .overview import Overview
 
 Body = TypeVar("Body")
 
@@ -23,64 +39,84 @@ def json_response(body: object, status: int = HTTPStatus.OK) -> web.Response:
 
 
 class Api:
+    """The requests of labellers and experts.
+
+    A handler's signature and docstring are its description: they decide how its body is read, and what
+    /api/openapi.json says of it.
+    """
+
     def __init__(self, desk: DeskService, auth: Authenticator) -> None:
         self._desk = desk
         self._auth = auth
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/api/next", self.next),
-            web.post("/api/hold", self.hold),
-            web.post("/api/release", self.release),
-            web.post("/api/answer", self.answer),
-            web.post("/api/skip", self.skip),
-            web.post("/api/undo", self.undo),
-            web.post("/api/outcome", self.outcome),
-            web.post("/api/labels", self.labels),
-            web.get("/api/overview", self.overview),
-        ]
+    def operations(self) -> Iterator[tuple[Operation, Handler]]:
+        posts = (
+            self.next,
+            self.hold,
+            self.release,
+            self.answer,
+            self.skip,
+            self.undo,
+            self.outcome,
+            self.labels,
+        )
+        for act in posts:
+            yield self._operation("POST", act)
+        yield self._operation("GET", self.overview)
 
-    async def next(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, NextRequest)
+    async def next(self, who: Account, body: NextRequest) -> Turn:
+        """Take your next question, or renew the lease on the one that you hold."""
         if body.unskip:
             self._desk.questions.unskip(who.name)
         queue = body.queue or ("expert" if who.role == "expert" else "labeller")
-        return json_response(self._desk.next(who, queue, body.besides))
+        return self._desk.next(who, queue, body.besides)
 
-    async def hold(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, QuestionRequest)
-        return json_response(await self._desk.hold(who, body.question))
+    async def hold(self, who: Account, body: QuestionRequest) -> Turn:
+        """Renew the lease on one question."""
+        return await self._desk.hold(who, body.question)
 
-    async def release(self, request: web.Request) -> web.Response:
-        self._desk.questions.release_all((await self._auth.admit(request)).name)
-        return json_response({})
+    async def release(self, who: Account) -> Done:
+        """End all your leases."""
+        self._desk.questions.release_all(who.name)
+        return Done()
 
-    async def answer(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, AnswerRequest)
-        return json_response(await self._desk.answer(who, body))
+    async def answer(self, who: Account, body: AnswerRequest) -> Saved:
+        """Answer a question, or abstain with a null label."""
+        return await self._desk.answer(who, body)
 
-    async def skip(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, QuestionRequest)
-        return json_response(await self._desk.skip(who, body.question))
+    async def skip(self, who: Account, body: QuestionRequest) -> Skipped:
+        """Leave a question to others."""
+        return await self._desk.skip(who, body.question)
 
-    async def undo(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, UndoRequest)
-        return json_response(await self._desk.undo(who, body.question, body.answer))
+    async def undo(self, who: Account, body: UndoRequest) -> Turn:
+        """Take back your answer or skip, and get its question again."""
+        return await self._desk.undo(who, body.question, body.answer)
 
-    async def outcome(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, Outcome)
+    async def outcome(self, who: Account, body: Outcome) -> Done:
+        """Report an event's true label. This is for experts."""
         if event := body.event:
             kept = Schema(self._desk.task.input).kept(event.data)
             body = msgspec.structs.replace(body, event=Event(event.id, kept))
         await self._desk.add_outcome(who, body)
-        return json_response({})
+        return Done()
 
-    async def labels(self, request: web.Request) -> web.Response:
-        who, body = await self._auth.admit(request), await _body(request, CorrectionsRequest)
-        return json_response(await correct(self._desk, who, body))
+    async def labels(self, who: Account, body: CorrectionsRequest) -> Corrected:
+        """Correct past labels, or take the corrections back."""
+        return await correct(self._desk, who, body)
 
-    async def overview(self, request: web.Request) -> web.Response:
-        return json_response(await self._desk.overview(await self._auth.admit(request)))
+    async def overview(self, who: Account) -> Overview:
+        """Get the figures of the Overview page."""
+        return await self._desk.overview(who)
+
+    def _operation(self, method: str, act: Callable[..., Awaitable[object]]) -> tuple[Operation, Handler]:
+        types = get_type_hints(act)
+        kind = types.get("body")
+
+        async def handle(request: web.Request) -> web.Response:
+            who = await self._auth.admit(request)
+            return json_response(await (act(who, await _body(request, kind)) if kind else act(who)))
+
+        return Operation(method, act.__name__, act.__doc__ or "", kind, types["return"]), handle
 
 
 async def _body(request: web.Request, kind: type[Body]) -> Body:

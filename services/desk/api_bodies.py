@@ -1,6 +1,6 @@
 """The bodies of the HTTP API. docs/reference/desk.md is the reference."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -43,7 +43,7 @@ class QuestionShown(Struct, frozen=True, omit_defaults=True):
 
     id: str
     text: dict[str, str]
-    fields: dict[str, object]
+    fields: dict[str, Any]
     grid: list[list[float | None]] | None
     image: str | None = None
     """The event's image, if it has one, as a data URI of PNG or JPEG."""
@@ -106,3 +106,13 @@ class Corrected(Struct, frozen=True):
     """The reply to corrections: by event key, the reason for each one that was refused."""
 
     refused: dict[str, str]
+
+
+class Done(Struct, frozen=True):
+    """The reply to a request that has nothing to report."""
+
+
+class Problem(Struct, frozen=True):
+    """The reply to a request that failed."""
+
+    error: str

@@ -16,6 +16,7 @@ from labelsieve.inputs.records import MAX_RECORD_BYTES
 
 from .accounts import Accounts
 from .api import Api, json_response
+from .api_bodies import Problem
 from .auth import Authenticator, refuse_cross_site
 from .backend import RefusedError
 from .classes import ClassPages
@@ -23,8 +24,9 @@ from .desk import DeskService
 from .groups import GroupPages
 from .history import HistoryPages
 from .labels import LabelPages
+from .openapi import describe
 from .pages import Pages, redirect
-from .predictions import PredictionApi
+from .predictions import PREDICT, PredictionApi
 
 DESK = web.AppKey("desk", DeskService)
 SHUTDOWN_SECONDS = 2.0
@@ -53,7 +55,7 @@ def make_app(desk: DeskService, accounts: Accounts) -> web.Application:
         except (LabelsieveError, web.HTTPClientError) as error:
             status, problem = _problem(error)
         if request.path.startswith("/api/"):
-            return json_response({"error": problem}, status)
+            return json_response(Problem(problem), status)
         if status == HTTPStatus.UNAUTHORIZED:
             return redirect(request, "sign-in")
         return pages.render(request, "problem.html", status, problem=problem)
@@ -64,14 +66,20 @@ def make_app(desk: DeskService, accounts: Accounts) -> web.Application:
     app = web.Application(middlewares=[explain], client_max_size=MAX_RECORD_BYTES)
     app[DESK] = desk
     app.on_response_prepare.append(add_headers)
-    app.add_routes([*pages.routes(), *Api(desk, auth).routes()])
+    app.add_routes(pages.routes())
     for kind in (GroupPages, LabelPages, ClassPages, HistoryPages):
         app.add_routes(kind(desk, auth, pages).routes())
     predictions = PredictionApi(desk, auth)
-    app.router.add_post("/api/predict", predictions.predict)
+    operations = [*Api(desk, auth).operations(), (PREDICT, predictions.predict)]
+    app.add_routes(web.route(operation.method, operation.path, handler) for operation, handler in operations)
+
+    async def description(_: web.Request) -> web.Response:
+        return json_response(describe([operation for operation, _ in operations]))
+
+    app.router.add_get("/api/openapi.json", description)
     app.cleanup_ctx.append(predictions.lifetime)
     app.router.add_static("/static", Path(__file__).with_name("static"))
-    if not accounts.all():
+    if not accounts.all() and not auth.provider:
         log.warning("Nobody can sign in yet. Make an account with: %s", accounts.how_to_add)
     return app
 

@@ -56,6 +56,8 @@ class Pages:
             web.get("/", self.home),
             web.get("/sign-in", self.sign_in_form),
             web.post("/sign-in", self.sign_in),
+            web.get("/sso", self.start_single_sign_on),
+            web.get("/sso-callback", self.finish_single_sign_on),
             web.post("/sign-out", self.sign_out),
             web.get("/queue/{role:labeller|expert}", self.queue),
             web.get("/overview", self.overview),
@@ -76,8 +78,30 @@ class Pages:
             return self._sign_in_page(request, error.status, name=name, problem=str(error))
         return response
 
+    async def start_single_sign_on(self, request: web.Request) -> web.Response:
+        try:
+            return await self._auth.start_single_sign_on(request)
+        except RefusedError as error:
+            return self._sign_in_page(request, error.status, name="", problem=str(error))
+
+    async def finish_single_sign_on(self, request: web.Request) -> web.Response:
+        try:
+            await self._auth.finish_single_sign_on(request, response := redirect(request, ""))
+        except RefusedError as error:
+            return self._sign_in_page(request, error.status, name="", problem=str(error))
+        return response
+
     async def sign_out(self, request: web.Request) -> web.Response:
         who, response = await self._auth.admit(request, from_any_tab=True), redirect(request, "sign-in")
+        if who.subject and self._auth.provider:
+            try:
+                if url := await self._auth.provider.sign_out_url(who.subject):
+                    # The pages' security policy lets no form lead to another site, even by a redirect.
+                    response = self.render(request, "signed-out.html", url=url)
+                    response.headers["Refresh"] = f"0; url={url}"
+            except RefusedError as error:
+                problem = f"You are signed out of the desk only. {error}"
+                response = self._sign_in_page(request, error.status, name="", problem=problem)
         self._desk.questions.release_all(who.name)
         self._auth.sign_out(request, response)
         return response
@@ -106,12 +130,14 @@ class Pages:
         self, request: web.Request, status: int, *, name: str, problem: str | None
     ) -> web.Response:
         accounts = self._auth.accounts
-        nobody = all(account.script for account in accounts.all())
+        nobody = not self._auth.provider and all(one.signs_in_with != "password" for one in accounts.all())
         return self.render(
             request,
             "sign-in.html",
             status,
             name=name,
             problem=problem,
+            passwords=self._auth.passwords,
+            single_sign_on=self._auth.provider is not None,
             how_to_add=nobody and accounts.how_to_add,
         )

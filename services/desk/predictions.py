@@ -5,10 +5,11 @@ import logging
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
+from msgspec import Meta
 
 from labelsieve.core.batch import Batch, Record, join
 from labelsieve.core.errors import InputError, ModelError, StoreError
@@ -20,12 +21,21 @@ from .api import json_response
 from .auth import Authenticator
 from .backend import RefusedError
 from .desk import DeskService
+from .openapi import Operation
 
 MAX_EVENTS = 1000
 FEW = 32
 """Batches up to this size are scored on the event loop, as handing them to a thread would take longer."""
 
 _Explain: Any = int | bool | None
+PREDICT = Operation(
+    "POST",
+    "predict",
+    "Predict an event, or a list of them. This needs a predictor's token.",
+    Record | Annotated[list[Record], Meta(min_length=1, max_length=MAX_EVENTS)],
+    Prediction | list[Prediction],
+    {"explain": Annotated[int, Meta(ge=0, le=MAX_REASONS)] | bool},
+)
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +54,10 @@ class PredictionApi:
     async def predict(self, request: web.Request) -> web.Response:
         self._auth.admit_predictor(request)
         try:
-            body = msgspec.json.decode(await request.read(), type=Record | list[Record])
+            body = msgspec.json.decode(await request.read(), type=PREDICT.body)
         except (ValueError, RecursionError) as error:
-            raise InputError(f"The body should be an event, or a list of events: {error}") from None
+            raise InputError(f"Send an event, or a list of 1 to {MAX_EVENTS} events: {error}") from None
         records = body if isinstance(body, list) else [body]
-        if not 0 < len(records) <= MAX_EVENTS:
-            raise InputError(f"Send from 1 to {MAX_EVENTS} events at a time.")
         try:
             explain = msgspec.convert(request.query.get("explain"), _Explain, strict=False)
         except msgspec.ValidationError:

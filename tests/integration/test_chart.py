@@ -5,6 +5,7 @@ import re
 
 import pytest
 import yaml
+from labelsieve_services.desk.sign_in_settings import OpenIdSettings, passwords_allowed
 
 from labelsieve.runtime import health
 from tests.support.chart import CHART, EVERYTHING, LEAST, TASK, helm, rendered
@@ -49,6 +50,18 @@ def test_files_and_settings_reach_the_pods_as_they_were_written(everything):
     assert {"name": "OTEL_BSP_MAX_QUEUE_SIZE", "value": "2000000"} in env
 
 
+def test_the_desk_gets_its_address_from_the_ingress_and_reads_its_sign_in_settings(everything, monkeypatch):
+    for variable in pods(everything)["tickets-desk"]["spec"]["containers"][0]["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", "from a Secret"))
+    found = OpenIdSettings.from_environment()
+    assert (found.desk_url, found.roles_claim, found.session_seconds) == (
+        "https://desk.example.com",
+        "groups",
+        3600,
+    )
+    assert not passwords_allowed()
+
+
 def test_the_alerts_and_the_dashboards_are_those_of_compose(everything):
     alerts = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())
     assert everything["PrometheusRule", "tickets"]["spec"] == alerts
@@ -84,6 +97,8 @@ def test_a_plain_task_runs_a_learner_and_a_desk():
         ({"task": "name = "}, "task: "),
         ({"task": TASK}, "llmLabeller.keysSecret: name a Secret with the key LLM_KEY"),
         ({"desk": {"ingress": {"enabled": True}}}, "desk.ingress.host"),
+        ({"desk": {"oidc": EVERYTHING["desk"]["oidc"]}}, "desk.url"),
+        ({"desk": {"passwords": False}}, "desk.oidc.issuer"),
     ],
 )
 def test_a_mistake_stops_the_install_and_is_named(values, cause):

@@ -129,11 +129,13 @@ def test_keys_are_in_no_folder_that_a_service_mounts(tmp_path: Path) -> None:
     (task := tmp_path / "task").mkdir()
     (tmp_path / "llm.env").write_text("LLM_API_KEY=secret\n")
     (tmp_path / "label-studio.env").write_text("LABELSIEVE_LABEL_STUDIO_TOKEN=hidden\n")
+    (tmp_path / "desk.env").write_text("LABELSIEVE_OIDC_CLIENT_SECRET=unsaid\n")
     services = config(
         OWN_TASK, TASK_FOLDER=str(task), KEYS_FOLDER=str(tmp_path), COMPOSE_PROFILES="llm,label-studio"
     )["services"]
     assert [name for name, service in services.items() if "secret" in str(service)] == ["llm-labeller"]
     assert [name for name, service in services.items() if "hidden" in str(service)] == ["label-studio"]
+    assert [name for name, service in services.items() if "unsaid" in str(service)] == ["desk"]
     mounted = {mount["source"] for service in services.values() for mount in service["volumes"]}
     assert not [source for source in mounted for keys in (tmp_path, ROOT) if keys.is_relative_to(source)]
     assert "host-gateway" in str(services["llm-labeller"]["extra_hosts"])

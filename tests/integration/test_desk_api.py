@@ -402,3 +402,17 @@ async def test_an_open_audit_hides_its_labels_and_a_label_given_on_that_page_ans
         totals = rig.loop.status().totals
         assert (totals.audits_answered, totals.outcomes) == (audits, 0)
     await rig.post("expert", "labels", 400, id="many", corrections=request["corrections"] * 101)
+
+
+@with_rig
+async def test_the_history_names_the_signed_in_expert_and_hides_an_event_that_waits_for_an_audit(rig):
+    rig.loop.maintenance.import_labels([{"id": "1", "text": "Charged twice"}], ["bug"], labeller="agency")
+    event = next(iter(rig.loop.labels())).event
+    await rig.post("expert", "outcome", label="billing", by="boss", event={"id": "1", "data": event.data})
+    assert "UTC expert Changed “bug” to “billing” on event 1" in (await rig.page("expert", "/history"))[1]
+    assert "Changed" not in (await rig.page("expert", "/history?kind=import"))[1]
+    assert (await rig.page("one", "/history"))[0] == 403
+    audit = Question(question_id(event.key, "audit", 0), "expert", "audit", event, (), 0, 1e12)
+    rig.loop.trainer.restore([audit])
+    _, words = await rig.page("expert", "/history")
+    assert ("Imported 1 label of agency" in words, "Changed" in words) == (True, False)

@@ -28,6 +28,7 @@ conda compose-2.32.4 docker-compose=2.32.4
 .venv/bin/uv pip install --quiet --python "$tools/label-studio" label-studio==1.23.2
 
 npm install --silent --no-save --prefix "$tools/axe" axe-core@4.14.1
+npm install --silent --no-save --prefix "$tools/oidc" oidc-provider@9.16.1
 
 export MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 rm -rf "$tools/connect" "$tools/registry"

@@ -18,7 +18,7 @@ SCREENS = {
 }
 PAGES = [
     *("queue/labeller", "queue/expert", "unfamiliar", "overview", "labels", "labels?show=doubted"),
-    *("classes", "classes?action=merge&old={0}&new={1}", "no-such-page", "sign-in"),
+    *("classes", "classes?action=merge&old={0}&new={1}", "history", "no-such-page", "sign-in"),
 ]
 VIOLATIONS = """async () => (await axe.run()).violations.map(({id, nodes}) => `${id}: ${nodes[0].html}`)"""
 

@@ -48,11 +48,16 @@ desk:
   storage: # For the accounts. The claim is kept when the release is uninstalled.
     size: 1Gi
     className: ""
+  url: "" # Where people reach the desk, which single sign-on needs. By default, the Ingress's host.
+  passwords: true # With false, people can only use single sign-on. Tokens still work.
   oidc:
     issuer: ""
     clientId: ""
     clientSecret: "" # The name of a Secret with the key client-secret.
-    roles: ""
+    roles: "" # Such as support=labeller,support-leads=expert.
+    rolesClaim: "" # By default, groups.
+    scopes: "" # By default, profile email.
+    session: "" # By default, 8h.
   ingress:
     enabled: false
     className: ""

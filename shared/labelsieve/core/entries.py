@@ -9,7 +9,18 @@ from labelsieve.core.keys import fingerprint
 from labelsieve.core.messages import Answer, Count, Event, Name, Notes, Purpose, Question
 
 Action = Literal[
-    "exclude", "include", "add", "rename", "merge", "remove", "split", "pin", "unpin", "erase", "dismiss", "import"
+    "exclude",
+    "include",
+    "add",
+    "rename",
+    "merge",
+    "remove",
+    "split",
+    "pin",
+    "unpin",
+    "erase",
+    "dismiss",
+    "import",
 ]
 Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}$")]
 

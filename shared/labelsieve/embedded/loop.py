@@ -204,7 +204,10 @@ class Loop:
         if (name := _label(label)) is None:
             raise InputError(f"the outcome of event {event.id!r} has no label")
         event, classes = Event(event.id, self.fields.plain(event.data)), self.ledger.classes
-        if by is None and self.ledger.history_of(event).given_label(classes) not in (None, classes.match(name)):
+        if by is None and self.ledger.history_of(event).given_label(classes) not in (
+            None,
+            classes.match(name),
+        ):
             by = self.maintenance.by
         self.receive([Outcome(name, event, by=by or "")])
 

@@ -45,7 +45,7 @@ class ChangeLog:
     """
 
     def __init__(self, task: Task, counters: Mapping[str, int], *, conceal_audits: bool = False) -> None:
-        """`conceal_audits` leaves out the events that wait for an audit, whose labels would bias an expert."""
+        """`conceal_audits` leaves out the events that wait for an audit, as their labels would bias it."""
         self._conceal_audits = conceal_audits
         self._declared = set(map(fold_label, task.class_names))
         self._changes = Changes(counters).applied
@@ -149,7 +149,11 @@ def _corrections(history: History) -> Iterator[LoggedChange]:
                 answers[entry.question, by] = said
             if before is None or (before == said and not entry.undo):
                 continue
-            what = f"Took back their answer, {before}" if entry.undo else f"Changed their answer from {before} to {said}"
+            what = (
+                f"Took back their answer, {before}"
+                if entry.undo
+                else f"Changed their answer from {before} to {said}"
+            )
         else:
             continue
         yield LoggedChange(at or None, by or None, "correction", what, history.event.id)

@@ -2,11 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from labelsieve.core.errors import StoreError, TaskError
 from labelsieve.reporting.ownership import check_owner
-from labelsieve.stores.redis import RedisStore
 from labelsieve.task import Task
+
+if TYPE_CHECKING:
+    from labelsieve.stores.redis import RedisStore
 
 PREFIX = "LABELSIEVE_"
 
@@ -37,13 +40,16 @@ def pairs_setting(name: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
-def open_store(task: Task) -> RedisStore:
+def open_store(task: Task) -> "RedisStore":
+    # Imported here, as `labelsieve run` reads settings too, and works without the Redis client.
+    from labelsieve.stores.redis import RedisStore
+
     return RedisStore(
         setting("REDIS") or "redis://127.0.0.1:6379/0", task.name, password=setting("REDIS_PASSWORD")
     )
 
 
-def existing_store(task: Task, *, any_owner: bool = False) -> RedisStore:
+def existing_store(task: Task, *, any_owner: bool = False) -> "RedisStore":
     """The store of a task that Redis already holds. `any_owner` accepts another task of the same name."""
     store = open_store(task)
     store.format()

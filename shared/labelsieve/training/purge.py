@@ -169,7 +169,15 @@ class Eraser:
     def _record(self, keys: list[str], name: str, by: str, count: int) -> None:
         # A pin outlasts the erasure, and its model is fitted again without the erased events.
         changes = self._ledger.changes
-        change = Change(name, "erase", self._store.now(), version=changes.pinned, entry=changes.pinned_entry, by=by, count=count)
+        change = Change(
+            name,
+            "erase",
+            self._store.now(),
+            version=changes.pinned,
+            entry=changes.pinned_entry,
+            by=by,
+            count=count,
+        )
         self._ledger.erase(keys, change)
 
     def _sampled(self) -> Iterator[Event]:

@@ -7,7 +7,16 @@
   {{- $_ := set $settings "LABELSIEVE_OIDC_ISSUER" . }}
   {{- $_ := set $settings "LABELSIEVE_OIDC_CLIENT_ID" (required "desk.oidc.clientId: name the client" $desk.oidc.clientId) }}
   {{- $_ := set $settings "LABELSIEVE_OIDC_ROLES" (required "desk.oidc.roles: say who gets which role" $desk.oidc.roles) }}
+  {{- $url := $desk.url | default (and $desk.ingress.enabled $desk.ingress.host (printf "https://%s" $desk.ingress.host)) | default "" }}
+  {{- $_ := set $settings "LABELSIEVE_DESK_URL" (required "desk.url: say where people reach the desk, or enable desk.ingress" $url) }}
+  {{- $_ := set $settings "LABELSIEVE_OIDC_ROLES_CLAIM" $desk.oidc.rolesClaim }}
+  {{- $_ := set $settings "LABELSIEVE_OIDC_SCOPES" $desk.oidc.scopes }}
+  {{- $_ := set $settings "LABELSIEVE_OIDC_SESSION" $desk.oidc.session }}
   {{- $secrets = list (list "LABELSIEVE_OIDC_CLIENT_SECRET" $desk.oidc.clientSecret "client-secret") }}
+{{- end }}
+{{- if not $desk.passwords }}
+  {{- $_ := required "desk.oidc.issuer: with desk.passwords off, nobody could sign in without it" $desk.oidc.issuer }}
+  {{- $_ := set $settings "LABELSIEVE_DESK_PASSWORDS" "off" }}
 {{- end }}
 {{- include "labelsieve.deployment" (dict "root" . "service" "desk" "own" $desk "settings" $settings "secrets" $secrets) }}
 ---
