@@ -100,6 +100,9 @@ def test_every_service_follows_the_changes_and_a_restore_keeps_them(
             del before["classes"]["c2"]
             assert maintenance.classes() == before["classes"]
             assert [found.name for found in maintenance.labellers() if found.excluded] == ["bad"]
+            logged = {found.what: found.by for found in maintenance.history()}
+            assert (logged["Renamed “a” to “alpha”"], logged["Excluded bad"]) == ("expert", maintenance.by)
+            assert {found.by for found in maintenance.history(kind="import")} == {maintenance.by}
         with labelsieve.predictor_for(task) as predictor:
             assert [found.label for found in predictor.predict(CENTRES[:2])] == ["alpha", "b"]
         run("models", "export", exported := tmp_path / "model.labelsieve", *on)
