@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class Grounds:
     """The case against one doubted label."""
 
     rival: str
@@ -55,7 +55,7 @@ class EvidenceFinder:
 
     async def find(
         self, histories: Sequence[History], verdicts: Mapping[str, Verdict]
-    ) -> dict[str, Evidence]:
+    ) -> dict[str, Grounds]:
         """By key, the evidence for those of these events whose labels are doubted.
 
         An event with an open question gets none, and is nobody's neighbour, so that no answer is swayed.
@@ -87,7 +87,7 @@ class EvidenceFinder:
 
     def _weigh(
         self, release: Release, classes: Classes, doubted: list[History], others: list[History]
-    ) -> dict[str, Evidence]:
+    ) -> dict[str, Grounds]:
         from labelsieve.labellers.examples import NeighbourIndex  # scikit-learn is slow to import.
 
         (doubted, events), (others, compared) = _usable(release, doubted), _usable(release, others)
@@ -109,7 +109,7 @@ class EvidenceFinder:
             shown = [
                 (self._display.show("", near.event), near.given_label(classes) or "") for near in nearest
             ]
-            evidence[history.key] = Evidence(names[rivals[row]], found[row], shown)
+            evidence[history.key] = Grounds(names[rivals[row]], found[row], shown)
         return evidence
 
 

@@ -26,7 +26,7 @@ DECISIONS_KEPT = 50_000
 """An audit may be about an event from long before, so this many of the latest final labels are kept."""
 
 
-class _Stored(Struct):
+class _CascadeState(Struct):
     labeller: tuple[str, str] = "", ""
     """The name and the model of the labeller that the rest is about."""
     test: AgreementTest = field(default_factory=AgreementTest)
@@ -43,8 +43,8 @@ class CascadeRecord:
     def __init__(self, ledger: Ledger) -> None:
         name = ledger.task.routing.defer or ""
         labeller = name, ledger.task.labellers[name].model
-        stored = msgspec.json.decode(ledger.store.get(STORED_AS) or b"{}", type=_Stored)
-        self._ledger, self._state = ledger, stored if stored.labeller == labeller else _Stored(labeller)
+        stored = msgspec.json.decode(ledger.store.get(STORED_AS) or b"{}", type=_CascadeState)
+        self._ledger, self._state = ledger, stored if stored.labeller == labeller else _CascadeState(labeller)
         self._finals = dict(self._state.audited)
         self._answers: dict[str, str] = {}
         """By event key, the labeller's answers about the events that the expert audits."""

@@ -14,6 +14,11 @@ from labelsieve.learners.probabilities import normalised
 
 SUSPECT = 0.5
 """An answer is suspect if the probability that it is wrong is above this."""
+OVERRULING_ODDS = 1.5
+"""A label that nobody gave must be this many times as likely as the answer to replace it.
+
+Near a boundary the model blames labellers too readily, and closer calls spoilt more labels than they mended.
+"""
 LEAST_HITS, STANDARD_ERRORS = 20, 3.0
 """To overrule answers, the model must predict this many more of them than chance would, and significantly."""
 
@@ -31,7 +36,8 @@ class Verdicts(Mapping[str, Verdict]):
         # That another class is commoner says nothing about this event, so it must not count against a vote.
         posterior = normalised(posterior * np.minimum(1, shares[leading, None] / shares))
         self._may_overrule = _has_earned_overruling(fit, shares)
-        self._labels = (posterior if self._may_overrule else posterior * (answers.votes > 0)).argmax(axis=1)
+        unvoted = 1 / OVERRULING_ODDS if self._may_overrule else 0.0
+        self._labels = (posterior * np.where(answers.votes > 0, 1.0, unvoted)).argmax(axis=1)
         self._confidences, self._suspicions = posterior[every, self._labels], 1 - posterior[every, leading]
 
     def __getitem__(self, key: str) -> Verdict:
@@ -76,4 +82,9 @@ def _has_earned_overruling(fit: Fit, shares: Floats) -> bool:
     )
     chances = np.bincount(given, minlength=answers.classes)[predicted] / len(rows)
     excess = np.count_nonzero(given == predicted) - chances.sum()
-    return bool(excess >= max(LEAST_HITS, STANDARD_ERRORS * np.sqrt(chances @ (1 - chances))))
+    return bool(excess >= max(OVERRULING_ODDS = 1.5
+"""A label that nobody gave must be this many times as likely as the answer to replace it.
+
+Near a boundary the model blames labellers too readily, and closer calls spoilt more labels than they mended.
+"""
+LEAST_HITS, STANDARD_ERRORS * np.sqrt(chances @ (1 - chances))))
