@@ -66,7 +66,10 @@ _SHARE = _Range(0, 1)
 )
 @click.option("--examples-per-class", type=_COUNT, show_default="3", help="Free, true labels at the start.")
 @click.option(
-    "--noise", type=_SHARE, show_default="0.3", help="The share of labellers' answers that are wrong."
+    "--noise",
+    type=_SHARE,
+    show_default="0.3; with --agreement, 0",
+    help="The share of labellers' answers that are wrong.",
 )
 @click.option("--noise-kind", type=click.Choice(["uniform", "confusing", "hard"]), show_default="uniform")
 @click.option(
@@ -132,7 +135,7 @@ def simulate(
     if report:
         _check_writable(report)
     task = load_task(task_file) if task_file else Task(name="simulation", input=Input(infer=True))
-    task, data, test = _open(file, overruled_task(task, **overrides))
+    task, data, test = _open(file, overruled_task(task, agreement=agreement, **overrides))
     check_incumbent(file, task.input, data)
     test = load_file(test_file, Schema(task.input)) if test_file else test
     if test is not None and not any(test.labels):

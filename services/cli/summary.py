@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from labelsieve.asking.budgets import BudgetStatus
+from labelsieve.asking.budgets import UNCAPPED, BudgetStatus
 from labelsieve.reporting import sentences
 from labelsieve.reporting.headlines import next_step
 from labelsieve.reporting.sentences import counted
@@ -172,7 +172,10 @@ def _language_models(status: Status) -> Rows:
         if used.input_tokens:
             calls += f"; {used.input_tokens:,} tokens in, {used.output_tokens:,} out"
         state = status.report.calls.get(name) if status.report else None
-        rows.append((f"Calls to {name}", calls + (f"; {state.available:,} available now" if state else "")))
+        # A simulation with no cap has a total that is too large ever to be reached.
+        is_capped = state is not None and state.available < UNCAPPED / 2
+        available = f"; {state.available:,} available now" if state and is_capped else ""
+        rows.append((f"Calls to {name}", calls + available))
         if state and state.problem:
             rows.append(("  paused", state.problem))
     return rows

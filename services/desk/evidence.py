@@ -53,9 +53,7 @@ class EvidenceFinder:
         self._desk, self._display, self._stored = desk, Display(desk.task), StoredRelease()
         self._one_at_a_time = asyncio.Lock()
 
-    async def find(
-        self, histories: Sequence[History], verdicts: Mapping[str, Verdict]
-    ) -> dict[str, Grounds]:
+    async def find(self, histories: Sequence[History], verdicts: Mapping[str, Verdict]) -> dict[str, Grounds]:
         """By key, the evidence for those of these events whose labels are doubted.
 
         An event with an open question gets none, and is nobody's neighbour, so that no answer is swayed.

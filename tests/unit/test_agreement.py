@@ -78,9 +78,26 @@ def test_the_interval_holds_the_true_agreement_with_uneven_weights():
         for row, share in enumerate(np.geomspace(1, 0.05, 1500)):
             if rng.random() < share:
                 called[row] = True
-                test.add(None, bool(agreed[row]), 1 / share, overruled=False)
+                test.add(None, bool(agreed[row]), 1 / share)
         held += test.estimate().low <= np.mean(agreed | called) <= test.estimate().high
     assert held >= 56
+
+
+def test_a_target_is_kept_even_where_the_model_knows_better_than_the_labeller(endpoint):
+    endpoint.rule = lambda event: chequered(event) if int(abs(event["y"]) * 1000) % 2 else truth(event)
+    with with_examples(cascade(endpoint, routing={"agreement": 0.9}), 90) as loop:
+        found = loop.classify(records := blobs(150))
+    assert np.mean([p.label == endpoint.rule(r) for p, r in zip(found, records, strict=True)]) >= 0.9
+
+
+def test_with_no_answer_yet_no_agreement_is_claimed(endpoint):
+    endpoint.failing = error(401)
+    with with_examples(cascade(endpoint)) as loop:
+        loop.classify(blobs(20))
+        status = loop.status()
+    assert (status.report.cascade.agreement, status.report.cascade.broken_by) == (None, "outage")
+    assert sentences.agreement(status.report.cascade).startswith("unknown until llm has answered")
+    assert next_step(status) == "Find out why the calls to llm fail."
 
 
 def test_a_model_that_cannot_learn_the_labeller_saves_no_call(endpoint):
@@ -106,7 +123,7 @@ def test_a_cap_or_an_outage_that_breaks_the_target_is_said_everywhere(endpoint, 
     true_agreement = (40 + sum(p.label == chequered(r) for p, r in zip(found, later, strict=True))) / 100
     assert shown.agreement.value == pytest.approx(true_agreement, abs=0.15)
     assert "below the target of 95%" in sentences.agreement(shown)
-    assert ("Raise the rate" if cause == "cap" else "does not answer") in next_step(status)
+    assert ("Raise the rate" if cause == "cap" else "calls to llm fail") in next_step(status)
     assert metrics["agreement_broken_by", cause] == 1
 
 

@@ -53,10 +53,9 @@ class Arbiter:
         rights = np.array([said == truth for _, said, truth in answered], dtype=bool)
         self._calibration = Calibration.fit(beliefs, rights, np.ones(len(rights)))
 
-    def decide(
-        self, deferral: Deferral, answer: str, verdict: Verdict | None, *, may_overrule: bool
-    ) -> Decision:
-        if may_overrule and verdict and verdict.label != answer and verdict.confidence > self._to_overrule:
+    def decide(self, deferral: Deferral, answer: str, verdict: Verdict | None) -> Decision:
+        """With no `verdict` from the learner, the answer stands."""
+        if verdict and verdict.label != answer and verdict.confidence > self._to_overrule:
             return Decision(verdict.label, round(float(verdict.confidence), PLACES), answered=True)
         belief = np.array(_unchecked_confidence(answer, deferral.label, deferral.confidence))
         confidence = float(self._calibration.confidences(belief, classes=None))

@@ -9,6 +9,8 @@ from labelsieve.task import Budget
 from labelsieve.task.settings import count_per_period
 
 UNLIMITED = 2**62
+UNCAPPED = 2**53
+"""A total that stands for no cap, where a task must give one. JSON holds no larger whole number exactly."""
 ROUNDING = 1e-9
 """Added before rounding a product down, so that 0.1 × 30 counts as 3 and not as 2.999."""
 MOST_IN_HAND, SHARE_IN_HAND = 150, 0.3

@@ -152,10 +152,9 @@ class Cascade:
         self.record.forget_erased()
 
     def _decision(self, deferral: Deferral, answer: str, learner: Learner, key: str) -> Decision:
-        # An overruled answer is a disagreement, so the target must have room for it.
-        may_overrule = self.target is None or self.record.has_room(self.target)
-        verdict = learner.verdicts().get(key)
-        decision = self._arbiter.decide(deferral, answer, verdict, may_overrule=may_overrule)
+        # Overruling an answer would be a disagreement that saves no call, so a target rules it out.
+        verdict = None if self.target else learner.verdicts().get(key)
+        decision = self._arbiter.decide(deferral, answer, verdict)
         self.record.add_decision(deferral, answer, decision)
         return decision
 

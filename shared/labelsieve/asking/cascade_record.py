@@ -59,13 +59,10 @@ class CascadeRecord:
         self._calibration = self._calibration or self.test.calibration()
         return self._calibration
 
-    def has_room(self, target: float) -> bool:
-        return self.test.allowance(target, self.test.random_share(target)) > 0
-
     def add_decision(self, deferral: Deferral, answer: str, decision: Decision) -> None:
         margin = None if deferral.label is None else deferral.margin
         agreed = self._ledger.classes.find(deferral.label) == answer
-        self.test.add(margin, agreed, deferral.weight, overruled=decision.label != answer)
+        self.test.add(margin, agreed, deferral.weight)
         self._finals[deferral.event.key], self._calibration = decision.label or answer, None
         keep_latest(self._finals, DECISIONS_KEPT)
 
@@ -95,7 +92,8 @@ class CascadeRecord:
         missed = min(1.0, state.recent.missed / events)
         agreement = self._agreement(missed, state.recent.missed_disagreements / events) if target else None
         broken_by: Shortfall | None = None
-        if target and agreement and agreement.value < target:
+        # Before any answer there is no estimate, so every missed call may have been a disagreement.
+        if target and (agreement.value if agreement else 1 - missed) < target:
             answered = self.test.estimate()
             broken_by = "change" if answered and answered.value < target else state.missed_by
         deferred = min(1.0, state.recent.deferred / events)
@@ -114,7 +112,7 @@ class CascadeRecord:
 
         No call speaks for those, so the interval allows for any agreement among them.
         """
-        if (found := self.test.estimate() or (Estimate(1, 0, 1) if missed else None)) is None:
+        if (found := self.test.estimate()) is None:
             return None
         value, low, high = ((1 - missed) * share for share in msgspec.structs.astuple(found))
         return Estimate(value + max(0.0, missed - expected_to_disagree), low, high + missed)

@@ -35,8 +35,6 @@ class AgreementTest(Struct):
 
     events: float = 0.0
     """How many events the answered calls stand for."""
-    overruled: float = 0.0
-    """How many answers the model overruled. These disagreements are known, and not estimated."""
     disagreements: float = 0.0
     """The estimated number of events that got the model's label, and would have got another one."""
     variance: float = 0.0
@@ -45,12 +43,11 @@ class AgreementTest(Struct):
     latest: list[tuple[float, bool, float]] = []
     """The margin of each of the latest calls, whether the model's own label agreed, and the call's weight."""
 
-    def add(self, margin: float | None, agreed: bool, weight: float, *, overruled: bool) -> None:
+    def add(self, margin: float | None, agreed: bool, weight: float) -> None:
         """Count a call that stands for `weight` events. The `margin` is None if there was no model."""
         kept, uncalled = math.exp(-weight / MEMORY), weight - 1
         found = 0.0 if agreed else uncalled
         self.events = self.events * kept + weight
-        self.overruled = self.overruled * kept + overruled
         self.disagreements = self.disagreements * kept + found
         self.variance = self.variance * kept**2 + found**2
         self.heaviest = max(self.heaviest * kept, uncalled)
@@ -69,7 +66,7 @@ class AgreementTest(Struct):
         if self.disagreements:
             fewest = self._quantile(0.025, self.disagreements, self.variance)
         counts = self.disagreements, self._most(0.025, self.heaviest), fewest
-        return Estimate(*(1 - min(1.0, (count + self.overruled) / self.events) for count in counts))
+        return Estimate(*(1 - min(1.0, count / self.events) for count in counts))
 
     def random_share(self, target: float) -> float:
         """The share of events to call at random. More would cost more calls than their proof saves."""
@@ -82,7 +79,7 @@ class AgreementTest(Struct):
         would swing between deferring everything and too little, which costs more calls.
         """
         margin = self._most(RISK, max(self.heaviest, 1 / random_share - 1)) - self.disagreements
-        used = (self.overruled + self.disagreements + MARGIN_GROWTH * margin) / max(self.events, 1.0)
+        used = (self.disagreements + MARGIN_GROWTH * margin) / max(self.events, 1.0)
         return min(1 - target, max(0.0, 2 * (1 - target) - used)) if self.events else 0.0
 
     def calibration(self) -> Calibration:

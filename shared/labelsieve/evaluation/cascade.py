@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from labelsieve.asking.budgets import UNCAPPED
 from labelsieve.evaluation.simulate import Result, simulate
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.task import Budget, LabellerSettings, Task
 
 NEVER_CALLED = "http://simulated.invalid"
-UNCAPPED = 2**53
 COMPARED_AGREEMENTS = (0.8, 0.9, 0.95, 0.98)
 
 

@@ -103,6 +103,7 @@ def simulate(
         label_column=label,
         incumbent=incumbent,
         seed=seed,
+        agreement=agreement,
         **settings,
     )
     chosen, rows, held_out = _open(data, chosen)

@@ -18,7 +18,7 @@ from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import listed
-from labelsieve.task import Input, Task
+from labelsieve.task import Input, Simulation, Task
 
 DEFAULT_LABEL_SHARE = 0.1
 MAX_DEFAULT_LABELS = 2000
@@ -39,6 +39,7 @@ def overruled_task(
     label_column: str | None,
     incumbent: str | None,
     seed: int | None,
+    agreement: float | None,
     **simulation: Any,
 ) -> Task:
     """The task with these options in place of its own settings. One that is None changes nothing."""
@@ -62,6 +63,9 @@ def overruled_task(
         audit_share = task.audit.share if precision or incumbent else 0.0
     given = {key: value for key, value in simulation.items() if value is not None}
     given = {"expert_delay": given["delay"], **given} if "delay" in given else given
+    if agreement and task.simulation.noise == Simulation().noise:
+        # Nothing can agree with answers that are wrong at random, so the file's labels are the labeller's.
+        given = {"noise": 0.0, **given}
     changed = structs.replace(
         task,
         seed=task.seed if seed is None else seed,

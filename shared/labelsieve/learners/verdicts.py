@@ -82,9 +82,4 @@ def _has_earned_overruling(fit: Fit, shares: Floats) -> bool:
     )
     chances = np.bincount(given, minlength=answers.classes)[predicted] / len(rows)
     excess = np.count_nonzero(given == predicted) - chances.sum()
-    return bool(excess >= max(OVERRULING_ODDS = 1.5
-"""A label that nobody gave must be this many times as likely as the answer to replace it.
-
-Near a boundary the model blames labellers too readily, and closer calls spoilt more labels than they mended.
-"""
-LEAST_HITS, STANDARD_ERRORS * np.sqrt(chances @ (1 - chances))))
+    return bool(excess >= max(LEAST_HITS, STANDARD_ERRORS * np.sqrt(chances @ (1 - chances))))

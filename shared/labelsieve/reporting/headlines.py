@@ -31,10 +31,14 @@ def next_step(status: Status) -> str:
     if report.better_model:
         return f"Pin model {report.better_model.version}, which has clearly beaten the served one."
     routing, expert = report.routing, report.budgets.get("expert")
+    if failing := [name for name, calls in report.calls.items() if calls.problem]:
+        return f"Find out why the calls to {failing[0]} fail."
     if report.cascade and report.cascade.broken_by == "cap":
         return f"Raise the rate or the total of {report.cascade.labeller}, or lower routing.agreement."
     if report.cascade and report.cascade.broken_by == "outage":
         return f"Find out why {report.cascade.labeller} does not answer within routing.wait."
+    if report.cascade and status.audited_by == "expert" and expert and expert.total == 0:
+        return "Keep events coming. The cascade needs nobody, and calls less as the model learns."
     if routing.incomplete > MANY_INCOMPLETE:
         return "Look for a field that producers have stopped sending, or whose values have changed."
     if routing.certified:
@@ -56,7 +60,7 @@ def next_step(status: Status) -> str:
         return "Send every event's outcome, since outcomes answer the audits."
     if status.audited_by != "expert":
         return f"Keep events coming, since {status.audited_by} answers the audits by itself."
-    if sentences.is_spent(expert):
+    if expert and sentences.is_spent(expert) and not expert.open:
         return "Raise the expert's budget, so that more audits can be drawn."
     if routing.withdrawn and routing.withdrawn_by != "lapse":
         return "Look for what has changed in the stream, and answer the expert's questions."

@@ -27,7 +27,7 @@ TOO_EARLY = "too early to say"
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _SHORTFALLS = {
     "cap": "because the labeller's rate or total allows too few calls",
-    "outage": "because the labeller did not answer in time",
+    "outage": "because calls failed or their answers came too late",
     "change": "because random calls found more disagreement than expected, so more events are deferred",
 }
 _WITHDRAWN = {
@@ -285,10 +285,14 @@ def agreement(cascade: CascadeStatus) -> str:
     if cascade.target is None:
         return "not measured, as the cascade spends its budget and has no target"
     target = f"the target of {100 * cascade.target:g}%"
-    if cascade.agreement is None:
-        return f"unknown until {cascade.labeller} has answered"
-    verdict = f"below {target}, {_SHORTFALLS[cascade.broken_by]}" if cascade.broken_by else f"within {target}"
-    value, low, high = (100 * share for share in astuple(cascade.agreement))
+    found, cause = cascade.agreement, f", {_SHORTFALLS[cascade.broken_by]}" if cascade.broken_by else ""
+    if found is None:
+        return f"unknown until {cascade.labeller} has answered" + f"; {target} is at risk{cause}" * bool(
+            cause
+        )
+    probably = "probably " * (found.low < cascade.target <= found.high)
+    verdict = f"{probably}{'below' if cause else 'within'} {target}{cause}"
+    value, low, high = (100 * share for share in astuple(found))
     return f"{value:.1f}% ({low:.1f} to {high:.1f}) of final labels equal {cascade.labeller}'s; {verdict}"
 
 

@@ -42,7 +42,7 @@ def report_html(result: Result, task: Task, trade_offs: Mapping[float, Result] |
     return pages.get_template("report.html").render(
         result=result,
         task=task,
-        curves=_curves(result.curve),
+        curves=_curves(result.curve, "Labeller questions" if result.calls is None else "Calls"),
         trade_offs=trade_offs,
         trade_off_curves=trade_offs and _trade_off_curves(result, trade_offs),
         headlines=headlines(result.status),
@@ -51,13 +51,13 @@ def report_html(result: Result, task: Task, trade_offs: Mapping[float, Result] |
     )
 
 
-def _curves(curve: Sequence[Checkpoint]) -> str | None:
+def _curves(curve: Sequence[Checkpoint], asked: str) -> str | None:
     """An SVG image in base 64, or None if nothing was ever predicted."""
     if all(point.stream_accuracy is None and point.test_accuracy is None for point in curve):
         return None
     figure, (accuracy, spending) = charts.panels(2, columns=2, size=(4.4, 2.9))
-    _draw_accuracy(accuracy, curve)
-    _draw_spending(spending, curve)
+    _draw_accuracy(accuracy, curve, asked)
+    _draw_spending(spending, curve, asked)
     for panel in (accuracy, spending):
         panel.set_xlim(0, max(panel.get_xlim()[1], 1))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -103,7 +103,7 @@ def _encoded(figure: Figure) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _draw_accuracy(panel: Axes, curve: Sequence[Checkpoint]) -> None:
+def _draw_accuracy(panel: Axes, curve: Sequence[Checkpoint], asked: str) -> None:
     for name, colour, points in (
         ("On the test set", charts.BLUE, [(point.labels, point.test_accuracy) for point in curve]),
         ("In the stream, so far", charts.ORANGE, [(point.labels, point.stream_accuracy) for point in curve]),
@@ -111,12 +111,14 @@ def _draw_accuracy(panel: Axes, curve: Sequence[Checkpoint]) -> None:
         if known := [point for point in points if point[1] is not None]:
             panel.plot(*zip(*known, strict=True), label=name, color=colour, marker="o", markersize=3)
     low, high = panel.get_ylim()
-    panel.set(xlabel="Labeller questions", ylabel="Accuracy", ylim=(max(low, -0.002), min(high, 1.002)))
+    panel.set(xlabel=asked, ylabel="Accuracy", ylim=(max(low, -0.002), min(high, 1.002)))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _draw_spending(panel: Axes, curve: Sequence[Checkpoint]) -> None:
+def _draw_spending(panel: Axes, curve: Sequence[Checkpoint], asked: str) -> None:
     events = [0, *(point.events for point in curve)]
-    panel.plot(events, [0, *(point.labels for point in curve)], label="Labeller", color=charts.GREY)
-    panel.plot(events, [0, *(point.expert_labels for point in curve)], label="Expert", color=charts.GREEN)
-    panel.set(xlabel="Events", ylabel="Questions asked", ylim=(0, None))
+    panel.plot(events, [0, *(point.labels for point in curve)], label=asked, color=charts.GREY)
+    panel.plot(
+        events, [0, *(point.expert_labels for point in curve)], label="Expert questions", color=charts.GREEN
+    )
+    panel.set(xlabel="Events", ylabel="So far", ylim=(0, None))
