@@ -14,6 +14,7 @@ from tests.integration.test_topic_changes import Deployment
 from tests.support.topics import read_topic, write_topic
 from tests.support.waiting import until
 
+TAKEN_BACK = {"retracted_labeller_questions": 1}
 POINTS = [{"x": 0}, {"x": 9}]
 
 
@@ -94,8 +95,11 @@ def test_the_changelog_alone_restores_the_ledger_the_budget_and_the_pin(task, re
         write_topic(task.kafka.bootstrap, topic, [b"{", b"{}"], key=b"junk")
         redis.delete(*redis.keys(keys))
         taken_over(3)
-        assert ledger() == [*before, late]
-        assert counters() == counted | {"label_questions": 7}
+        # The late question is one more than the total allows, so an open one is taken back.
+        *restored, withdrawal = ledger()
+        assert restored == [*before, late]
+        assert withdrawal.of in {question["id"] for question in asked[4:]}
+        assert counters() == counted | {"label_questions": 7} | TAKEN_BACK
         until(lambda: task.store.get("task") and task.store.get("model"), "a model")
         assert served() == ["low", "high"]
         with labelsieve.maintain(loaded) as maintenance:
