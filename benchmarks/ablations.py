@@ -64,7 +64,7 @@ ABLATIONS = (
     ("policy.asking.RESERVE", 0, ["sudden-change"]),
     ("policy.reviews.SPOT_SHARE", 0, ["optdigits", "confusing"]),
     ("policy.candidates.AUTOCORRELATED_BELOW", 0, ["noaa-weather"]),
-    ("policy.reviews.MAX_OPINIONS", 0, ["three-labellers", "overlap-three-labellers"]),
+    ("policy.reviews.MAX_OPINIONS", 0, ["unequal-labellers", "three-labellers", "overlap-three-labellers"]),
     ("classifiers.boosting.Boosting.suits", never, [("adult", 2000, 0.1), ("online-shoppers", 2000, 0.1)]),
     ("classifiers.forest.Forest.suits", never, [("covertype", 6000, 0.1)]),
     ("classifiers.linear.Linear.suits", never, [("imdb-llm", 3000, 0.1)]),

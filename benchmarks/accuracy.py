@@ -61,6 +61,9 @@ WORKS = {
     "confusing": replace(OPTDIGITS, simulation={"noise_kind": "confusing"}, paired=True),
     **{f"overlap-{classes}": Work(f"overlap-{classes}", 300, seeds=40, paired=True) for classes in (2, 5)},
     "three-labellers": replace(OPTDIGITS, simulation={"labellers": 3, "noise_kind": "confusing"}),
+    "unequal-labellers": replace(
+        OPTDIGITS, labels=200, simulation={"labellers": {"good": 0.05, "poor": 0.6}}
+    ),
     "overlap-three-labellers": Work("overlap-2", 300, simulation={"labellers": 3}),
     "sudden-change": Work("pendigits-swapped", 400, simulation=IN_ORDER),
     "apart-5": Work("apart-5", 200),
