@@ -111,7 +111,7 @@ def _cost(status: Status) -> Headline:
         return Headline(question, f"{people:,.10g}", detail)
     spent, saved = sum(m.cost for m in models.values()), sum(m.saved or 0 for m in models.values())
     answer = sentences.money(spent) + f", saving {sentences.money(saved)}" * (saved > 0)
-    bills = [f"{name}: {sentences.bill(status, name)}" for name in models]
+    bills = [f"For {name}: {sentences.bill(status, name)}" for name in models]
     cascade = status.report.cascade if status.report else None
     if cascade and cascade.target:
         bills.append(f"Agreement: {sentences.agreement(cascade)}")

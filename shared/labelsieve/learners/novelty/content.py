@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -67,13 +68,23 @@ class ContentNovelty:
         if encoder.name != TFIDF:
             centroids = profiles(Centroids, encoder, MEANING if is_text else IMAGE)
         found = cls(vocabularies, centroids, 1 / _spread(entropy))
-        limit = _limit(np.sum(terms, axis=0), flagged)
-        # Labelled events are the hardest ones, so the unlabelled sample may allow a lower limit.
-        known, others = {*(encoder.items(data.events) or ()), b""}, encoder.items(data.unlabelled) or ()
-        rows = [row for row, item in enumerate(others) if item not in known][-MAX_SAMPLE:]
-        if len(rows) >= MIN_SAMPLE:
-            sample = data.unlabelled.pick(rows)
-            limit = min(limit, _limit(found.novelty(sample, predict(sample)), flagged))
+        held_out = np.sum(terms, axis=0)
+        limit = _limit(held_out, flagged)
+        # Labelled events are the hardest ones, so the random sample of the stream may allow a lower limit.
+        labelled, sampled = encoder.items(data.events) or (), encoder.items(data.unlabelled) or ()
+        known = {*labelled, b""}
+        if (
+            len(rows := [row for row, item in enumerate(sampled) if item not in known][-MAX_SAMPLE:])
+            >= MIN_SAMPLE
+        ):
+            # Those of the sample that were labelled count by their held-out scores. A cascade labels all the
+            # hard ones, and without them the limit would be far too low.
+            scores, sample = (
+                dict(zip(compress(labelled, unseen), held_out, strict=True)),
+                data.unlabelled.pick(rows),
+            )
+            hard = [scores[item] for item in sampled[rows[0] :] if item in scores]
+            limit = min(limit, _limit(np.append(found.novelty(sample, predict(sample)), hard), flagged))
         return replace(found, limit=limit)
 
     @property
