@@ -1,5 +1,6 @@
 """What the Helm chart renders. tests/interop/test_kubernetes.py installs it, and runs its pods' commands."""
 
+import base64
 import json
 import re
 
@@ -44,8 +45,11 @@ def test_a_changed_task_rolls_every_pod_and_another_value_rolls_none(everything)
     assert pods(rendered(EVERYTHING | {"monitoring": {}})) == before
 
 
-def test_files_and_settings_reach_the_pods_as_they_were_written(everything):
-    assert everything["ConfigMap", "tickets-task"]["data"] == {"task.toml": TASK, **EVERYTHING["files"]}
+def test_files_and_settings_reach_the_pods_as_they_were_written(everything, tmp_path):
+    assert everything["ConfigMap", "tickets-task"]["data"] == {"task.toml": TASK}
+    (file := tmp_path / "examples.csv").write_bytes("café {{ 1 }}".encode("cp1252"))
+    result = helm("template", "tickets", CHART, "--set-file", f"files.examples\\.csv={file}", values=LEAST)
+    assert base64.b64encode(file.read_bytes()).decode() in result.stdout
     env = pods(everything)["tickets-learner"]["spec"]["containers"][0]["env"]
     assert {"name": "OTEL_BSP_MAX_QUEUE_SIZE", "value": "2000000"} in env
 
@@ -93,7 +97,11 @@ def test_a_plain_task_runs_a_learner_and_a_desk():
     [
         ({"learner": {"replica": 3}}, "replica"),
         ({"kafka": {}}, "bootstrap"),
-        ({"redis": {"url": "redis://:secret@redis:6379"}}, "url"),
+        ({"redis": {"url": "redis://:secret@redis:6379"}}, "redis.passwordSecret"),
+        ({"redis": {"url": "redis://redis:6379", "caSecret": "ca"}}, "rediss"),
+        ({"task": 'name = "t"\nexamples = "examples.csv"'}, "the task's examples"),
+        ({"env": {"LABELSIEVE_PORT": 9000}}, "the probes"),
+        ({"desk": {"oidc": {"roles": "staff=admin"}}}, "roles"),
         ({"task": "name = "}, "task: "),
         ({"task": TASK}, "llmLabeller.keysSecret: name a Secret with the key LLM_KEY"),
         ({"desk": {"ingress": {"enabled": True}}}, "desk.ingress.host"),
@@ -105,6 +113,7 @@ def test_a_mistake_stops_the_install_and_is_named(values, cause):
     result = helm("template", "tickets", CHART, values=LEAST | values)
     assert result.returncode != 0
     assert cause in result.stderr
+    assert ":secret@" not in result.stderr
 
 
 def test_only_a_hung_process_fails_its_liveness_probe(monkeypatch):

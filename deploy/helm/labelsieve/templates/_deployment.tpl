@@ -73,7 +73,7 @@ spec:
         app.kubernetes.io/component: {{ .service }}
       annotations:
         # The services read the task only at their start, so a changed task must replace the pods.
-        checksum/task: {{ list $values.task $values.files | toJson | sha256sum | quote }}
+        checksum/task: {{ include (print $root.Template.BasePath "/task.yaml") $root | sha256sum | quote }}
         {{- with $values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       automountServiceAccountToken: false

@@ -17,7 +17,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The task file as JSON, so that a mistake in it stops the install and not the pods. */}}
 {{- define "labelsieve.task" -}}
 {{- $task := .Values.task | trimPrefix "\ufeff" | fromToml }}
-{{- with $task.Error }}{{ fail (print "task: " .) }}{{ end }}
+{{- with $task.Error }}{{ fail (print "task: give the text of a task file, as in --set-file task=task.toml; " .) }}{{ end }}
 {{- $_ := required "task: the task file has no name" $task.name }}
 {{- toJson $task }}
 {{- end }}
