@@ -34,7 +34,7 @@ def setfit_on_what_the_loop_asked(seconds: float, seed: int) -> dict[str, float]
 # SetFit's seconds for its steps are set so that its whole training takes at least twice as long as ours.
 ROWS = {
     "isear": partial(texts.gold_labels, "isear-llm", 3000, texts.E5, fine_tune=True),
-    "isear-setfit": partial(setfit_on, "isear-llm", 3000, texts.E5, 240),
+    "isear-setfit": partial(setfit_on, "isear-llm", 3000, texts.E5, 380),
     "banking77": partial(texts.gold_labels, "banking77", None, texts.MPNET, fine_tune=False),
     "banking77-setfit": partial(setfit_on, "banking77", None, texts.MPNET, 220),
     "class-names": lambda seed: texts.from_class_names(seed)[0],
