@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -162,3 +162,19 @@ def test_bad_input_names_its_cause():
             call()
         assert isinstance(caught.value, LabelsieveError)
     assert model.score(frame, teams) > 0.9
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], [0, 1], [False, True]], ids=str)
+def test_scoring_leaves_out_the_unlabelled_rows(names):
+    X, truth = make_blobs(40, centers=[[0, 0], [20, 20]], random_state=0)
+    y = pd.Series([names[each] for each in truth]).mask(np.arange(40) % 5 == 0)
+    model = SieveClassifier()
+    folds = KFold(2, shuffle=True, random_state=0)
+    assert cross_val_score(model, X, y, cv=folds, error_score="raise").tolist() == [1, 1]
+    labelled = [(train, test[y.notna().to_numpy()[test]]) for train, test in folds.split(X)]
+    if y.dropna().infer_objects().dtype != bool:  # pandas holds booleans beside NaN as objects.
+        assert cross_val_score(model, X, y, cv=labelled, scoring="f1_macro").tolist() == [1, 1]
+    given = [None, names[truth[1]], names[1 - truth[2]], pd.NA]
+    assert model.fit(X, y).score(X[:4], given, sample_weight=[9, 3, 1, 9]) == 0.75
+    with pytest.raises(ValueError, match="has a label to score against"):
+        model.score(X[:2], [None, None])

@@ -14,9 +14,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from labelsieve.assurance.policy import Policy
 from labelsieve.core.batch import Batch, Floats, Ints, in_parts, join
@@ -149,6 +150,16 @@ class SieveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Floats:
         """Return a row of probabilities for each row of `X`, with a column for each of `classes_`."""
         return self._assess(X)[1]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that have a label. The others are left out."""
+        with _as_value_errors():
+            labels = _read_labels(y)
+            if not (rows := [row for row, label in enumerate(labels) if label is not None]):
+                raise InputError(f"none of the {len(labels)} sample(s) has a label to score against")
+        check_consistent_length(predicted := self.predict(X), labels, sample_weight)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(accuracy_score([labels[row] for row in rows], predicted[rows], sample_weight=weights))
 
     def explain(self, X: Any, reasons: int = DEFAULT_REASONS) -> Predictions:
         """Return each row's prediction, with the fields and words that most speak for its label."""
