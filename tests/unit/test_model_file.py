@@ -136,6 +136,26 @@ def test_a_newer_or_a_compressed_file_is_refused(folder, tmp_path):
         Predictor(altered(folder, tmp_path / "packed", len, zipfile.ZIP_DEFLATED))
 
 
+@pytest.mark.parametrize("fault", ["only named", "no graph"])
+def test_an_encoder_that_the_file_does_not_hold_is_refused_and_not_fetched(
+    folder, tmp_path, monkeypatch, fault
+):
+    def change(members):
+        if fault == "no graph":
+            manifest = json.loads(members["manifest.json"]) | {"encoders": [["text", "some/model"]]}
+            members["manifest.json"] = json.dumps(manifest)
+            members["encoders/0/encoder.json"] = '{"source": "some/model"}'
+        arrays = dict(np.load(io.BytesIO(members["release.npz"])))
+        header = arrays["__header__"].tobytes().replace(b'"encoder":"tfidf"', b'"encoder":"some/model"')
+        np.savez(packed := io.BytesIO(), **arrays | {"__header__": np.frombuffer(header, np.uint8)})
+        members["release.npz"] = packed.getvalue()
+
+    for fetching in ("model_files._download", "embeddings.LibrarySentenceEncoder"):
+        monkeypatch.setattr(f"labelsieve.features.{fetching}", lambda *_: pytest.fail("it was fetched"))
+    with pytest.raises(ModelError, match="needs the encoder 'some/model' but does not hold it"):
+        Predictor(altered(folder, tmp_path / "model", change))
+
+
 def test_a_pickle_inside_is_never_loaded(folder, tmp_path):
     class Mark:
         def __reduce__(self):

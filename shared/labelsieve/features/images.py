@@ -13,7 +13,7 @@ from labelsieve.features import PIXELS, EncoderNames
 from labelsieve.features.dinov2 import BUILT_WITH
 from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.model_files import DIGEST, Files
-from labelsieve.features.pretrained import from_files, is_installed, unit
+from labelsieve.features.pretrained import check_carried, from_files, is_installed, unit
 from labelsieve.features.vision_models import VisionEncoder, vision_encoder
 from labelsieve.inputs.images import decode
 
@@ -67,6 +67,8 @@ class ImageEncoder(VectorEncoder):
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
+        if settings["encoder"] != PIXELS:
+            check_carried(settings["encoder"])
         if DIGEST in settings["encoder"]:
             # A folder may have changed. The model is then refused as it loads, and the trainer makes another.
             vision_encoder(settings["encoder"])

@@ -4,9 +4,10 @@ import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -31,6 +32,8 @@ _in_use: "WeakValueDictionary[str, PretrainedEncoder[Any]]" = WeakValueDictionar
 """Every encoder by its pinned name. A tuned one is only here, so it goes with the last model that uses it."""
 _folders: set[str] = set()
 _loading = threading.RLock()
+_carried: ContextVar[set[str] | None] = ContextVar("carried", default=None)
+"""While a model file is being loaded, the names of the encoders that it has brought so far."""
 
 
 def key_of(item: str | bytes) -> bytes:
@@ -131,13 +134,36 @@ def shared_encoder(name: str, find: Callable[[str], tuple[str, Files]], kind: Ca
         return found
 
 
+@contextmanager
+def carried_only() -> Iterator[None]:
+    """Within this, a model may name only those encoders that are made from the files that came with it."""
+    token = _carried.set(set())
+    try:
+        yield
+    finally:
+        _carried.reset(token)
+
+
+def check_carried(name: str) -> None:
+    """Under `carried_only`, refuse an encoder that would have to come from the hub or from a folder."""
+    if (carried := _carried.get()) is not None and name not in carried:
+        raise TaskError(
+            f"it needs the encoder {name[:200]!r} but does not hold it, and nothing is downloaded for a "
+            "model file; export it again"
+        )
+
+
 def in_use(name: str) -> Any:
-    """The encoder with this pinned name, or None unless it is loaded."""
-    return _in_use.get(name)
+    """The encoder with this pinned name, or None unless it is loaded. A model file must bring its own."""
+    return _in_use.get(name) if _carried.get() is None else None
 
 
 def from_files(name: str, files: Files, kind: Callable[..., Encoder]) -> Encoder:
     """Make an encoder from the result of its `files`. Its name finds it for as long as anyone holds it."""
+    # Without its graph, an encoder is fetched by its library.
+    if (carried := _carried.get()) is not None and GRAPH in files:
+        carried.add(name)
+    check_carried(name)
     with _loading:
         found: Any = _in_use.get(name)
         if found is None:

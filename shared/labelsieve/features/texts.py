@@ -13,7 +13,7 @@ from labelsieve.features.embeddings import SentenceEncoder, open_sentence_model,
 from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.hashing import TERMS, WIDTH, hashed_counts
 from labelsieve.features.model_files import DIGEST, Files
-from labelsieve.features.pretrained import from_files
+from labelsieve.features.pretrained import check_carried, from_files
 from labelsieve.features.sentence_models import FORMAT_2, PLAIN
 
 GRAM_CHARACTERS = 300
@@ -109,6 +109,8 @@ class TextEncoder(VectorEncoder):
         name = settings["encoder"]
         if name != TFIDF and not name.endswith(PLAIN) and not settings.get("reads_all"):
             name += FORMAT_2
+        if name != TFIDF:
+            check_carried(name)
         if DIGEST in name:
             # A folder may have changed. The model is then refused as it loads, and the trainer makes another.
             sentence_encoder(name)

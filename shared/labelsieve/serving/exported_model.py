@@ -86,8 +86,8 @@ class ModelFile:
             self.write(file)
 
     def write(self, file: BinaryIO) -> None:
-        encoders = [(each.kind, model) for each in self.release.model.encoders() if (model := each.model())]
-        manifest = structs.replace(self.manifest, encoders=tuple((kind, m.name) for kind, m in encoders))
+        encoders = [(each, model) for each in self.release.model.encoders() if (model := each.model())]
+        manifest = structs.replace(self.manifest, encoders=tuple((e.kind, e.name) for e, _ in encoders))
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
             for number, (_, model) in enumerate(encoders):
@@ -98,8 +98,10 @@ class ModelFile:
     @classmethod
     def read(cls, file: Path | BinaryIO, name: str | Path) -> Self:
         """Load a model file. Any fault in it raises a ModelError that starts with its `name`."""
+        from labelsieve.features.pretrained import carried_only  # joblib is slow to import.
+
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(file) as archive, carried_only():
                 # Members are written as they are, so a small file can never fill the memory.
                 if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                     raise ValueError("its members are compressed")
