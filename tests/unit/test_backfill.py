@@ -108,3 +108,16 @@ def test_a_failure_leaves_every_file_as_it_was(model, folder, tmp_path):
     assert "c.parquet: the task's [input] names 'amount'" in refusal(folder, output, 1)
     (folder / "c.parquet").write_text("cut short")
     assert "c.parquet: " in refusal(folder, output, 1)
+
+
+@pytest.mark.parametrize("text", ["body", ["body", "subject"]])
+def test_missing_columns_get_one_warning_under_their_own_names(text, tmp_path, caplog):
+    rows = [row | {"subject": "help", "at": f"2024-01-01T{n % 24:02}:00"} for n, row in enumerate(ROWS)]
+    fields = {"text": text, "numeric": "amount", "time": "at", "infer": True}
+    with Loop(Task.from_dict({"name": "t", "input": fields})) as loop:
+        loop.add_examples(rows, TEAMS)
+        loop.maintenance.export_model(path := tmp_path / "model.labelsieve")
+    write(file := tmp_path / "in.parquet", pa.Table.from_pylist(rows).select(["subject", "amount"]))
+    (warning,) = run("predict", file, "--model", path).stderr.splitlines()
+    assert "no event has 'at', 'body', which the model learned from" in warning
+    assert not caplog.text

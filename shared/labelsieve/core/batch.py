@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labelsieve.core.errors import InputError
-
 Record = dict[str, Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -64,18 +62,6 @@ class Batch:
         categories = (name for name, values in self.categories.items() if any(values))
         wholes = (kind for kind, items in (("text", self.texts), ("image", self.images)) if items is not None)
         return {*numbers, *categories, *wholes}
-
-    def lacks(self, known: Collection[str]) -> str | None:
-        """A warning about `known` features that no event has. Raises InputError if all are missing."""
-        present = self.features
-        missing, unknown = set(known) - present, present.difference(known)
-        if not missing or not len(self):
-            return None
-        problem = f"no event has {_some(missing)}, which the model learned from"
-        problem += f"; the model does not know {_some(unknown)}" if unknown else ""
-        if len(missing) == len(known):
-            raise InputError(problem)
-        return problem
 
     def columns(self, names: tuple[str, ...]) -> Floats:
         """Like `aligned`, but a quoted number such as "55.5", which arrived as a category, counts too."""
@@ -143,10 +129,6 @@ def _quoted(value: str | None) -> float:
     except ValueError:
         return np.nan
     return number if abs(number) <= MAX_MAGNITUDE else np.nan
-
-
-def _some(names: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(names)[:5])) + (" and others" if len(names) > 5 else "")
 
 
 EMPTY = Batch([], [], (), np.empty((0, 0)))

@@ -27,6 +27,7 @@ from labelsieve.inputs.datasets import is_dataset
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.replay import arrange, check_labels, example_rows
+from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.ledger import all_histories
 from labelsieve.ledger.store import Span
 from labelsieve.reporting.status import Status, spending
@@ -163,7 +164,7 @@ def simulate(
         # They are the ones that `arrange` picks.
         task = structs.replace(task, examples=None)
     if test is not None:
-        _check_test(test, data)
+        _check_test(test, data, Schema(task.input))
     if isinstance(data, IndexedFile) and not task.simulation.shuffle:
         check_labels(data.labels, data.first, task)
         examples = example_rows(data.labels, task)
@@ -223,9 +224,11 @@ def _new_state(state: Path | None) -> Iterator[None]:
         raise
 
 
-def _check_test(test: Labelled, data: Labelled | IndexedFile) -> None:
+def _check_test(test: Labelled, data: Labelled | IndexedFile, schema: Schema) -> None:
     try:
-        if warning := test.events.lacks((data if isinstance(data, IndexedFile) else data.events).features):
+        if warning := schema.lacks(
+            test.events, (data if isinstance(data, IndexedFile) else data.events).features
+        ):
             log.warning("In the test set, %s", warning)
     except InputError as error:
         raise InputError(f"in the test set, {error}") from None

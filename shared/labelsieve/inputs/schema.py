@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import Self
 
@@ -154,6 +154,32 @@ class Schema(Fields):
         used = set[str]().union(*map(_holders, (*self.feature_paths, self.spec.id, *self.pass_through)))
         return [name for name in names if fold(name) in used]
 
+    def lacks(self, events: Batch, known: Collection[str]) -> str | None:
+        """A warning about `known` features that no event has. Raises InputError if all are missing."""
+        present = events.features
+        absent, unknown = set(known) - present, present.difference(known)
+        missing = {path for feature in absent for path in self._fields_of(feature)}
+        if len(self.text) > 1 and "text" in known:
+            missing.update(
+                p for p in self.text if all(lookup(record, p) is None for record in events.records)
+            )
+        if not missing or not len(events):
+            return None
+        problem = f"no event has {_some(missing)}, which the model learned from"
+        if new := {path for feature in unknown for path in self._fields_of(feature)}:
+            problem += f"; the model does not know {_some(new)}"
+        if len(absent) == len(known):
+            raise InputError(problem)
+        return problem
+
+    def _fields_of(self, feature: str) -> Sequence[str]:
+        """The user's own names for one of a batch's `features`."""
+        if feature == "text" and self.text:
+            return self.text
+        if feature == "image" and self.image:
+            return (self.image,)
+        return (feature.rpartition("[")[0] if feature in self.time_names else feature,)
+
     def missing_columns(self, names: list[str]) -> list[str]:
         """The features that the task names and that a table with these columns lacks."""
         present = set(map(fold, names))
@@ -226,3 +252,7 @@ def _holders(path: str) -> set[str]:
 def _outer_paths(name: str) -> Iterator[str]:
     """The paths of the lists and objects that hold a feature: "a" and "a.b" for "a.b[0]"."""
     return (name[:end] for end, character in enumerate(name) if character in ".[")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:5])) + (" and others" if len(names) > 5 else "")

@@ -111,7 +111,7 @@ def predict_files(
     """Predict the files' rows in order, a block at a time."""
     predictor, workers, started = Predictor(model.release), workers or cpu_count(), monotonic()
     if not files.are_parquet:
-        for chunk in read_file(path := files.paths[0], model.release.schema):
+        for chunk in read_file(path := files.paths[0], model.release.schema, warn=False):
             yield from (_predict(predictor, path, part, encode) for part in in_parts(chunk.events))
         return
     frames = _frames(files, model.release.schema)
@@ -142,7 +142,7 @@ def _frames(files: InputFiles, schema: Schema) -> Iterator[Frame]:
 
 def _predict(predictor: Predictor, path: Path, events: Batch, encode: Encode[T]) -> Scored[T]:
     release = predictor.release
-    warning = events.lacks(release.features) if events.features else None
+    warning = release.schema.lacks(events, release.features) if events.features else None
     if warning and release.schema.named:
         known = {path.partition(".")[0] for path in release.schema.paths} | release.schema.paths
         if new := [key for key in events.records[0] if key not in known]:
@@ -151,7 +151,7 @@ def _predict(predictor: Predictor, path: Path, events: Batch, encode: Encode[T])
 
 
 def _predict_frame(predictor: Predictor, frame: Frame, encode: Encode[T]) -> Scored[T]:
-    return _predict(predictor, Path(frame.name), predictor.read(frame), encode)
+    return _predict(predictor, Path(frame.name), predictor.read(frame, warn=False), encode)
 
 
 def _in_workers(

@@ -81,20 +81,23 @@ class Predictor:
         events = fixed.read(frame or records)
         return Predictions(fixed.predict_batch(events), frame.origin if frame else FrameOrigin())
 
-    def read(self, records: Records) -> Batch:
-        """Parse records as the model's input. A record with no id is numbered from 1."""
+    def read(self, records: Records, *, warn: bool = True) -> Batch:
+        """Parse records as the model's input. A record with no id is numbered from 1.
+
+        With `warn`, the columns that a frame lacks are logged.
+        """
         schema, frame = self.release.schema, as_frame(records)
         if frame and not len(frame.table):
             return EMPTY
         if frame:
             # One blank row among millions must not stop a job. The model fills in its blanks as usual.
             used = frame.select(set(schema.used_columns(frame.table.column_names)))
-            events = load_file(used, schema, blank_rows=True).events
+            events = load_file(used, schema, blank_rows=True, warn=warn).events
         else:
             events = schema.batch(records_of(records)[0])
         # One call may well lack an optional field, so this raises only if it has none of the model's.
         if events.features or not schema.named:
-            events.lacks(self.release.features)
+            schema.lacks(events, self.release.features)
         return events
 
     def predict_batch(self, events: Batch) -> list[Prediction]:

@@ -41,10 +41,13 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
-def read_file(path: Source, fields: Fields, *, blank_rows: bool = False) -> Iterator[Labelled]:
+def read_file(
+    path: Source, fields: Fields, *, blank_rows: bool = False, warn: bool = True
+) -> Iterator[Labelled]:
     """The rows of a CSV, TSV, JSON, Parquet or spreadsheet file, or of a folder of images, in parts.
 
-    A flat table's row that has no feature is refused, unless `blank_rows` is set.
+    A flat table's row that has no feature is refused, unless `blank_rows` is set. A caller that reports
+    missing columns by itself turns `warn` off.
     """
     schema = fields if isinstance(fields, Schema) else Schema(fields.spec)
     ids = RowIds(path.rows_before if isinstance(path, Frame) else 0)
@@ -54,7 +57,7 @@ def read_file(path: Source, fields: Fields, *, blank_rows: bool = False) -> Iter
             if isinstance(chunk.rows, list):
                 events = records.read(chunk.rows)
             else:
-                table = table or TableReader(list(chunk.rows), schema, chunk.delimiter, ids)
+                table = table or TableReader(list(chunk.rows), schema, chunk.delimiter, ids, warn=warn)
                 events = table.read(chunk.rows, chunk.size)
                 if not blank_rows:
                     check_not_empty(events)
@@ -157,6 +160,6 @@ def as_source(data: str | Path | Records) -> Source:
     return Path(data) if isinstance(data, str | os.PathLike) else as_frame(data) or frame_of_records(data)
 
 
-def load_file(path: Source, fields: Fields, *, blank_rows: bool = False) -> Labelled:
+def load_file(path: Source, fields: Fields, *, blank_rows: bool = False, warn: bool = True) -> Labelled:
     """A whole file, in memory."""
-    return join_labelled(list(read_file(path, fields, blank_rows=blank_rows)))
+    return join_labelled(list(read_file(path, fields, blank_rows=blank_rows, warn=warn)))

@@ -35,8 +35,10 @@ class _WordColumn:
 class TableReader:
     """Reads the successive chunks of one table. A column keeps the kind that its first values had."""
 
-    def __init__(self, headers: list[str], schema: Schema, delimiter: str | None, ids: RowIds) -> None:
-        _check_headers(headers, schema)
+    def __init__(
+        self, headers: list[str], schema: Schema, delimiter: str | None, ids: RowIds, *, warn: bool
+    ) -> None:
+        _check_headers(headers, schema, warn=warn)
         self._schema, self._is_text, self._ids = schema, delimiter is not None, ids
         self._numbers = NumberReader(schema.notations, delimiter)
         unnamed = () if schema.named else tuple(name for name in headers if not schema.is_reserved(name))
@@ -144,14 +146,14 @@ def _record(numeric: list[str], numbers: Floats, values: dict[str, list[Any]], r
     return record
 
 
-def _check_headers(headers: list[str], schema: Schema) -> None:
+def _check_headers(headers: list[str], schema: Schema, *, warn: bool) -> None:
     wanted = schema.feature_paths if schema.named else ()
     missing = [path for path in wanted if path not in headers]
     if missing and (not schema.spec.infer or len(missing) == len(wanted)):
         raise InputError(
             f"the task's [input] names {missing[0]!r}, but the columns are {', '.join(headers)[:200]}"
         )
-    if missing:
+    if missing and warn:
         _warn_of_missing(", ".join(map(repr, missing))[:200], tuple(headers))
     if (count := len(wanted) or sum(not schema.is_reserved(name) for name in headers)) > MAX_FEATURES:
         raise InputError(f"it has {count} features, and the limit is {MAX_FEATURES}")
