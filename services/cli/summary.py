@@ -147,7 +147,7 @@ def _spending(status: Status) -> Rows:
     if totals.lost:
         labels += f"; {totals.lost:,} answers or changes left Kafka unread, and are lost"
     expert = f"{totals.questions('expert'):,} asked, {totals.answered('expert'):,} answered"
-    expert += f", {totals.overturned:,} overturned"
+    expert += f", {totals.overturned + totals.corrected:,} overturned"
     cost = "Cost of people" if status.language_models else "Cost"
     return [
         ("Events", events),

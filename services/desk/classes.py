@@ -5,8 +5,8 @@ from functools import partial
 from aiohttp import web
 
 from labelsieve.core.errors import InputError
-from labelsieve.ledger.ledger import class_sizes
 from labelsieve.maintenance.jobs import Maintenance
+from labelsieve.training.labels import class_sizes
 
 from .accounts import Account
 from .auth import Authenticator, form_field, require_expert

@@ -65,7 +65,8 @@ def overview(status: Status, who: Account) -> Overview:
     if not is_expert:
         people = [structs.replace(one, guesses=False) for one in people if one.name == who.name]
     asked, answered = ({role: count(role) for role in ROLES} for count in (totals.questions, totals.answered))
-    counts = totals.events, totals.outcomes, totals.overturned, status.cost, people, asked, answered
+    overturned = totals.overturned + totals.corrected
+    counts = totals.events, totals.outcomes, overturned, status.cost, people, asked, answered
     found = Overview(status.task, headlines(status), next_step(status), _why_unmeasured(status), *counts)
     if report is None:
         return found

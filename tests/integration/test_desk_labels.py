@@ -84,6 +84,33 @@ def test_the_expert_reviews_in_bulk_by_keyboard_and_takes_it_back(run, browser):
         expect(page.locator(".past")).to_have_count(4)
 
 
+def test_undo_brings_back_the_last_label_of_a_class_that_the_expert_made(run, browser):
+    until(lambda: run.totals()["review_questions"], "a review")
+    with labels_page(browser, run, "eve", "expert") as page:
+        page.get_by_role("link", name="Expert queue").click()
+        text = shown(page)
+        press(page, "+")
+        page.keyboard.type("closing")
+        page.keyboard.press("Enter")
+        eventually(lambda: run.labels()[text], ("closing", "expert"))
+        page.goto(f"{run.url}/labels?label=closing")
+        assert on_page(page) == {text: "closing"}
+        step(page, "ar3", "Saved: 1 label")
+        eventually(lambda: run.labels()[text], ("travel", "expert"))
+        step(page, "z", "Undone: 1 label")
+        eventually(lambda: run.labels()[text], ("closing", "expert"))
+
+        page.goto(f"{run.url}/labels?label=billing&show=unchecked")
+        on_page(page)
+        step(page, ["Shift+ArrowDown"] * 2 + ["r", "3"], "Saved: 3 labels")
+        eventually(lambda: run.totals()["corrected"], 3)
+        page.set_viewport_size({"width": 375, "height": 667})
+        page.get_by_role("link", name="Overview").click()
+        expect(page.locator("main")).to_contain_text("Overturned by experts: 4")
+        for tab in page.locator("header nav a").all():
+            expect(tab).to_be_in_viewport(ratio=0.99)
+
+
 def test_a_labeller_corrects_their_own_and_classes_change_after_a_confirmation(run, browser):
     with (
         labels_page(browser, run, "ann", "labeller") as ann,

@@ -7,6 +7,7 @@ it answered questions and audits about orders 100 to 399, imported 48 and 49, an
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from msgspec import structs
@@ -17,6 +18,7 @@ from labelsieve.core.entries import identity
 from labelsieve.core.keys import fingerprint
 from labelsieve.ledger import migrations
 from labelsieve.ledger.erasure import erased_among
+from labelsieve.ledger.ledger import all_histories
 from labelsieve.stores.redis import RedisStore
 from labelsieve.stores.sqlite import SqliteStore
 from tests.support.command import run, run_json
@@ -130,3 +132,12 @@ def test_the_old_audits_judge_the_model_of_the_present_fields(state, changed, su
         loop.maintenance.unpin()
     with Loop(structs.replace(TASK, input=structs.replace(TASK.input, **changed)), state) as loop:
         assert any(prediction.sure for prediction in loop.predict(NEW)) == sure
+
+
+def test_the_migration_counts_what_format_2_did_not(state):
+    with Loop(TASK, state) as loop:
+        histories = [history for page in all_histories(loop.store) for history in page]
+        recounted, stored = sum((history.tally() for history in histories), Counter()), loop.store.counters()
+    new = {name: n for name, n in recounted.items() if name == "corrected" or name.startswith("trusted:")}
+    assert new
+    assert new.items() <= stored.items()

@@ -1,6 +1,7 @@
 """Answers come late, out of order, twice or never."""
 
 import json
+from collections import Counter
 from itertools import permutations
 
 import pytest
@@ -256,6 +257,67 @@ def test_an_answer_that_used_an_undone_class_is_asked_for_again_once():
     assert (again.event, again.exclude) == (question.event, ())
     loop.answer(again, "Telecom")
     assert not [found for found in loop.ask() if found.role == "labeller"]
+
+
+@pytest.mark.parametrize("by_outcome", [False, True])
+def test_a_class_outlasts_the_correction_of_its_last_label(by_outcome):
+    loop, review = with_new_class("Telecom")
+    if by_outcome:
+        loop.receive([Outcome("a", review.event, id="fix", by="eve")])
+    else:
+        loop.receive([Answer(review.id, "expert", "a", id="fix", supersedes="new")])
+    assert loop.maintenance.classes()["Telecom"] == 0
+    assert (best(loop).label, loop.status().report.classes) == ("a", ("a", "b", "c", "Telecom"))
+
+
+def test_an_experts_correction_outside_a_review_is_counted_until_it_is_undone():
+    loop, question = asked()
+    loop.answer(question, "c")
+    for outcome, count in (
+        (Outcome("b", question.event, id="from a system"), 0),
+        (Outcome("c", question.event, id="confirmed", by="eve"), 0),
+        (Outcome("b", question.event, id="fix", by="eve"), 1),
+        (Outcome("b", question.event, id="fix", by="eve", undo=True), 0),
+    ):
+        loop.receive([outcome])
+        assert (loop.status().totals.corrected, loop.status().totals.overturned) == (count, 0)
+
+
+def test_a_question_that_an_expert_settles_unasked_is_refunded_until_that_is_undone():
+    loop, question = asked()
+    for undone in (False, True):
+        loop.receive([Outcome("b", question.event, id="group", by="eve", undo=undone)])
+        status = loop.status()
+        budget = status.report.budgets["labeller"]
+        assert (budget.spent, budget.open, status.cost["labeller"]) == (undone,) * 3
+
+
+def test_removing_a_class_sets_aside_its_own_answers_and_no_other():
+    loop, question = asked(with_examples(make_loop()))
+    loop.answer(question, "c", labeller="bob")
+    loop.answer(question, "b", labeller="ann")
+    loop.maintenance.remove_class("c")
+    assert best(loop).label == "b"
+    assert {a["labeller"]: a["superseded"] for a in best(loop).answers} == {"bob": True, "ann": False}
+    loop.maintenance.add_class("c")
+    assert not any(answer["superseded"] for answer in best(loop).answers)
+
+
+def test_removing_a_class_revives_no_answer_that_it_overruled():
+    loop, question = asked(with_examples(make_loop()))
+    loop.answer(question, "a")
+    loop.receive([Outcome("b", question.event)])
+    loop.maintenance.remove_class("b")
+    assert best(loop).label is None
+
+
+def test_the_sizes_of_classes_settle_a_tie_as_the_export_does():
+    loop, question = asked(with_examples(make_loop(learner={})))
+    loop.answer(question, "c", labeller="bob")
+    loop.answer(question, "b", labeller="ann")
+    loop.status()
+    assert best(loop).label == "b"
+    assert loop.maintenance.classes() == Counter(label.label for label in loop.labels())
 
 
 def test_added_classes_keep_their_order_through_a_restart(tmp_path):

@@ -65,7 +65,7 @@ class SetAside(Struct, frozen=True, omit_defaults=True, tag="aside"):
     """Says that some labels of an event do not count.
 
     With a `labeller`, those are all of that labeller's. With a `label`, they are all that the event had when
-    that class was removed or split.
+    that class was removed or split, or those of them that `only` lists.
     """
 
     id: str
@@ -76,6 +76,8 @@ class SetAside(Struct, frozen=True, omit_defaults=True, tag="aside"):
     ask_again: bool = False
     lifted: bool = False
     """Whether this takes an earlier entry back, so that the labels count again."""
+    only: tuple[str | int, ...] = ()
+    """The labels that name the class, as they were given. Formats 1 and 2 did not store it."""
 
 
 class Withdrawal(Struct, frozen=True, omit_defaults=True, tag="withdrawal"):

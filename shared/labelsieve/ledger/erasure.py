@@ -108,7 +108,7 @@ def remains_of(history: History) -> Erased:
         if (
             spending
             or name.startswith((CALLS_PREFIX, WITHDRAWN_PREFIX))
-            or name in ("second_opinions", "overturned")
+            or name in ("second_opinions", "overturned", "corrected")
         ):
             counts[name] += count
         elif not name.startswith(TRUSTED_PREFIX):

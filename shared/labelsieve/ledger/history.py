@@ -97,7 +97,9 @@ class History:
 
     def lost_its_label(self) -> bool:
         """Whether all the event's labels were set aside, and nobody has been asked about it since."""
-        if not self.asides or self.said_by("labeller") or self.trusted():
+        if not self.asides or self.trusted():
+            return False
+        if any(answer.label is not None or answer.none_of_these for answer in self.said_by("labeller")):
             return False
         last = max(self.asides, key=self.entries.index)
         # A question that was found again on its topic is recorded late, so its place alone does not tell.
@@ -147,12 +149,17 @@ class History:
         return {skip.labeller for skip in self.skips if skip.question == question.id}
 
     def is_withdrawn(self, question: Question) -> bool:
-        """Whether a question was taken back, and nobody has answered it all the same."""
-        return question.id in self._withdrawn and all(a.question != question.id for a in self.standing)
+        """Whether a question was taken back, and nobody has answered it all the same.
+
+        An expert who labels the event unasked takes back all its questions to people, except an audit.
+        """
+        needless = not question.to and question.purpose != "audit" and any(e.by for e in self.examples)
+        taken_back = needless or question.id in self._withdrawn
+        return taken_back and all(answer.question != question.id for answer in self.standing)
 
     def is_charged(self, question: Question) -> bool:
         """Whether a question to people is charged. A skipped or withdrawn one is free until answered."""
-        passed_over = question.id in self._withdrawn or self.skipped_by(question)
+        passed_over = self.is_withdrawn(question) or self.skipped_by(question)
         return not passed_over or any(answer.question == question.id for answer in self.standing)
 
     def replies_by(self, name: str) -> list[Answer]:
@@ -233,7 +240,7 @@ class History:
         tally = Counter(f"{example.source}s" for example in self._supplied)
         tally.update(ANSWERS_PREFIX + name for name in {label.labeller for label in self.imports})
         tally.update(f"{question.purpose}_questions" for question in self.questions.values())
-        if self._withdrawn:
+        if self._withdrawn or self.examples:
             tally.update(
                 f"retracted_{q.role}_questions" for q in self.questions.values() if self.is_withdrawn(q)
             )
@@ -247,13 +254,34 @@ class History:
         withdrawn = self._count([answer for answer in self.answers if not answer.undo]) - counts
         tally.update(counts)
         tally.update({WITHDRAWN_PREFIX + name: n for name, n in withdrawn.items()})
+        tally.update(TRUSTED_PREFIX + name for name in self._trusted_names())
         if trusted := self.trusted():
-            tally[TRUSTED_PREFIX + trusted[0]] = 1
             # Counted without the task's classes, so that the sum holds when those change.
             said = Counter(fold_label(a.label) for a in self.said_by("labeller") if a.label is not None)
             overruled = bool(said) and said.most_common(1)[0][0] != fold_label(trusted[0])
             tally["overturned"] = bool(counts["reviews_answered"]) and overruled
+            outcomes = [example for example in self.examples if example.source == "outcome"]
+            by_expert = bool(outcomes[-1].by) if outcomes else trusted[1] == "expert"
+            tally["corrected"] = by_expert and overruled and not tally["overturned"]
         return tally
+
+    def _trusted_names(self) -> list[str]:
+        """The classes that the event's trusted labels name, each in its latest spelling.
+
+        A label that was corrected or overruled keeps its class, so that the correction can be undone.
+        Only a label that was undone or set aside does not.
+        """
+        undone = {(answer.labeller, answer.supersedes) for answer in self.answers if answer.undo}
+        names = [example.label for example in self.examples] + [
+            tidy(a.label)
+            for a in self.answers
+            if a.label is not None
+            and self.role_of(a) == "expert"
+            and (a.labeller, a.id) not in undone
+            and self.counts(a)
+        ]
+        names += trusted[:1] if (trusted := self.trusted()) else ()
+        return list({fold_label(name): name for name in names}.values())
 
     def _usage(self, call: Question) -> dict[str, int]:
         usages = [reply.usage for reply in self._replies if reply.question == call.id and reply.usage]
@@ -289,5 +317,7 @@ def _set_aside(entries: Sequence[Entry]) -> tuple[list[SetAside], list[Answer | 
         entry
         for place, aside in standing
         for entry in (entries[:place] if aside.label else entries)
-        if isinstance(entry, Answer | Example) and (aside.label or entry.labeller == aside.labeller)
+        if isinstance(entry, Answer | Example)
+        and (aside.label or entry.labeller == aside.labeller)
+        and (not aside.only or entry.label in aside.only)
     ]

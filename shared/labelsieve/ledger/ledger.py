@@ -30,12 +30,6 @@ def all_histories(store: Store) -> Iterator[list[History]]:
     return (first_seen_in(page, store) for page in store.pages())
 
 
-def class_sizes(classes: Classes, store: Store) -> dict[str, int]:
-    """Each class, and how many events have it as their trusted label or their leading answer."""
-    found = Counter(history.given_label(classes) for page in all_histories(store) for history in page)
-    return {name: found[name] for name in classes.names}
-
-
 def histories_until(store: Store, entry: int) -> list[History]:
     """Each event's history as it stood at this ledger entry, without the events that were erased since."""
     by_key: dict[str, list[Entry]] = {}

@@ -8,6 +8,7 @@ from collections import Counter
 
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.format import FORMAT
+from labelsieve.ledger.history import TRUSTED_PREFIX
 from labelsieve.ledger.ledger import all_histories
 from labelsieve.ledger.store import Store, stored_task
 
@@ -27,13 +28,13 @@ def take_over(store: Store) -> None:
         # 3. Note the fields under which the learning curve was measured.
         store.put({_OLD_FIELDS: _stored_fields(store)})
         # 4. Change the contents and the format's number in one write.
-        store.upgrade(_corrections(store) if found == 1 else {}, FORMAT)
+        store.upgrade(_corrections(store), FORMAT)
 
 
 def read_counters(store: Store) -> Counter[str]:
     """The counters as the present format defines them."""
     counters = Counter(store.counters())
-    if store.format() == 1:
+    if store.format() < FORMAT:
         counters.update(_corrections(store))
     return counters
 
@@ -55,10 +56,17 @@ def _stored_fields(store: Store) -> bytes:
 
 
 def _corrections(store: Store) -> dict[str, int]:
-    """What to add to format 1's counters, which included undone answers and left out answered questions."""
+    """What to add to an earlier format's counters.
+
+    Format 1 included undone answers and left out answered questions. Format 2 did not count the labels that
+    experts corrected outside a review, or the classes of corrected labels.
+    """
     changes: Counter[str] = Counter()
     for histories in all_histories(store):
         for history in histories:
             changes.update(history.tally())
     changes.subtract(store.counters())
-    return {name: n for name, n in changes.items() if n and name not in _STREAM_COUNTERS}
+    found = {name: n for name, n in changes.items() if n and name not in _STREAM_COUNTERS}
+    if store.format() == 1:
+        return found
+    return {name: n for name, n in found.items() if name == "corrected" or name.startswith(TRUSTED_PREFIX)}

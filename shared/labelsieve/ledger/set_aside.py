@@ -34,12 +34,27 @@ def for_change(
         case "remove" | "split":
             # A restore may meet a task file that no longer lists the class.
             classes = classes if classes.find(name) else Classes([name])
-            old = classes.find(name)
-            lost = [_aside(h, change.at, label=name) for h in histories if h.given_label(classes) == old]
+            asides, unlabelled = [], []
+            for history in histories:
+                if aside := _for_class(history, change, classes):
+                    asides.append(aside)
+                    if History(history.key, [*history.entries, aside]).lost_its_label():
+                        unlabelled.append(history.key)
             # Keys are hashes, so the first ones are a random sample.
-            asked = sorted(aside.key for aside in lost)[: ASKED_AGAIN_PER_CLASS * len(change.into)]
-            return [structs.replace(aside, ask_again=aside.key in asked) for aside in lost]
+            asked = sorted(unlabelled)[: ASKED_AGAIN_PER_CLASS * len(change.into)]
+            return [structs.replace(aside, ask_again=aside.key in asked) for aside in asides]
     return []
+
+
+def _for_class(history: History, change: Change, classes: Classes) -> SetAside | None:
+    """The entry that sets aside an event's labels of a class that is removed or split, if it has any."""
+    old, aside = classes.find(change.name), _aside(history, change.at, label=change.name)
+    if trusted := history.trusted():
+        # The answers that a trusted label overruled are known to be wrong, so none may take its place.
+        return aside if classes.find(trusted[0]) == old else None
+    said = (answer.label for answer in history.said_by("labeller"))
+    only = dict.fromkeys(label for label in said if label is not None and classes.find(label) == old)
+    return structs.replace(aside, only=tuple(only)) if only else None
 
 
 def for_late_labels(history: History, changes: Changes) -> Iterator[SetAside]:

@@ -23,7 +23,7 @@ from labelsieve.ledger.change_checks import check_change, listed
 from labelsieve.ledger.changes import Changes
 from labelsieve.ledger.erasure import Matcher, condition_for
 from labelsieve.ledger.history import History
-from labelsieve.ledger.ledger import all_histories, class_sizes, read_histories, read_index
+from labelsieve.ledger.ledger import all_histories, read_histories, read_index
 from labelsieve.ledger.store import PAGE, Store
 from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
@@ -34,6 +34,7 @@ from labelsieve.serving.exported_model import Manifest, ModelFile
 from labelsieve.serving.storage import known_numbers, load_model
 from labelsieve.task import Task
 from labelsieve.training.kept_models import KeptModel, kept_models
+from labelsieve.training.labels import class_sizes
 from labelsieve.training.purge import Erasure, Remaining, receipts
 
 Send = Callable[[Sequence[Amendment]], Iterable[None]]
@@ -145,7 +146,7 @@ class Maintenance:
             self._change("include", labeller)
 
     def classes(self) -> dict[str, int]:
-        """Each class, and how many events have it as their trusted label or their leading answer."""
+        """Each class, and how many events have it as their best label."""
         return class_sizes(self._classes(), self._store)
 
     def add_class(self, name: str) -> None:

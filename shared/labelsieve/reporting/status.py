@@ -43,6 +43,8 @@ class Totals(Struct, frozen=True):
     reviews_answered: int = 0
     audits_answered: int = 0
     overturned: int = 0
+    corrected: int = 0
+    """Labellers' labels that an expert changed outside a review: in an audit, or unasked at the desk."""
 
     def questions(self, role: Role) -> int:
         return self.label_questions if role == "labeller" else self.review_questions + self.audit_questions

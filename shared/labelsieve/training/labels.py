@@ -1,5 +1,6 @@
 """The best label for each event in the ledger."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -10,7 +11,7 @@ from labelsieve.core.classes import Classes
 from labelsieve.core.messages import ROLES, Label
 from labelsieve.learners.base import Verdict
 from labelsieve.ledger.history import History
-from labelsieve.ledger.ledger import Ledger
+from labelsieve.ledger.ledger import Ledger, all_histories
 from labelsieve.ledger.store import Store
 
 VERDICTS, VERDICTS_ENTRY = "suspects", "verdicts_entry"
@@ -37,6 +38,13 @@ def best_class(history: History, classes: Classes, verdict: Verdict | None) -> s
     """An event's trusted label, else the learner's verdict on its answers, else the commonest answer."""
     given = history.given_label(classes)
     return (classes.find(verdict.label) or given) if verdict and given and not history.trusted() else given
+
+
+def class_sizes(classes: Classes, store: Store) -> dict[str, int]:
+    """Each class, and how many events have it as their `best_class` under the stored verdicts."""
+    verdicts, histories = read_verdicts(store), (history for page in all_histories(store) for history in page)
+    found = Counter(best_class(history, classes, verdicts.get(history.key)) for history in histories)
+    return {name: found[name] for name in classes.names}
 
 
 def best_label(
