@@ -17,6 +17,7 @@ from labelsieve.features import pretrained, torch_jobs
 from labelsieve.learners import make_learner
 from labelsieve.learners.base import Case
 from labelsieve.learners.tuning import tuner
+from labelsieve.serving.exported_model import ModelFile
 from tests.support.learning import events
 from tests.support.loops import release_of
 from tests.support.tiny_models import CLASSES, is_running, jobs, sentence_folder, texts
@@ -119,6 +120,8 @@ def test_tuning_holds_up_nothing_outlives_its_death_and_is_made_again_after_an_e
     (tmp_path / "model/model.onnx").unlink()
     with Predictor(state) as predictor:
         assert accuracy(predictor.release.model) > 0.95
+        ModelFile.of(predictor.release, task).save(exported := tmp_path / "tuned.labelsieve")
+    assert accuracy(Predictor(exported).release.model) > 0.95
 
 
 def test_a_job_ends_when_its_parent_is_killed(options, tmp_path):
