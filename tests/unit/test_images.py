@@ -164,7 +164,53 @@ def test_a_folder_for_each_class_is_a_labelled_file(tmp_path, monkeypatch):
     drafted = Task.load("photos.toml")
     assert (drafted.input.image, drafted.class_names) == ("image", ("across", "down"))
     (folder / "broken.png").write_bytes(saved(stripes("down", 0))[:60])
-    assert "down/broken.png: the image in image cannot be used" in run(main, ["simulate", "photos"]).output
+    assert "down/broken.png: it is damaged" in run(main, ["simulate", "photos"]).output
+    (folder / "broken.png").unlink()
+    assert "--set image_encoder=pixels" in run(main, ["simulate", "photos", "--encoder", "pixels"]).output
+
+
+def write_images(folder, *names):
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        stripes("across", number).save(folder / name)
+
+
+def test_an_image_has_the_label_of_its_own_folder_and_other_files_are_counted(tmp_path, caplog):
+    write_images(tmp_path, "top.png", "test/cat/a.png", "train/ship/b.png")
+    (tmp_path / "train/notes.txt").touch()
+    (tmp_path / "dog").symlink_to(tmp_path / "test/cat")
+    assert list(load_file(tmp_path, SCHEMA).labels) == [None, "cat", "ship"]
+    assert "left out 2 of its files, such as 'dog'" in caplog.text
+
+
+def test_a_folders_unusable_images_are_named_together(tmp_path):
+    write_images(tmp_path, "cat/a.bmp", "cat/b.png", "ship/c.gif")
+    (tmp_path / "ship/d.png").write_bytes(saved(stripes("down", 0))[:60])
+    with pytest.raises(
+        InputError, match=r"3 of its.*\n  cat/a.bmp: it is not.*\n  ship/c.gif.*\n  ship/d.png"
+    ):
+        load_file(tmp_path, SCHEMA)
+    write_images(tmp_path, *(f"cat/{n}.bmp" for n in range(30)))
+    with pytest.raises(InputError, match=r"more than 20 of its images cannot be used:(\n.*){20}$"):
+        load_file(tmp_path, SCHEMA)
+
+
+def test_a_moved_image_stays_the_same_event(tmp_path):
+    write_images(folder := tmp_path / "photos", "cat/a.png", "cat/b.png", "cat/c.png", "ship/d.png")
+
+    def imported(loop):
+        loop.maintenance.import_file(folder, labeller="ann")
+        return {row.event.id: row.answers[-1]["label"] for row in loop.labels()}
+
+    with Loop(task(), tmp_path / "state") as loop:
+        imported(loop)
+        loop.maintenance.erase("id", "cat/a.png")
+    (folder / "cat/a.png").rename(folder / "ship/a.png")
+    (folder / "cat/b.png").rename(folder / "ship/renamed.png")
+    with Loop(task(), tmp_path / "state") as loop:
+        assert imported(loop) == {"cat/b.png": "ship", "cat/c.png": "cat", "ship/d.png": "ship"}
+        assert loop.maintenance.erase("id", "ship/renamed.png").events == 1
+        assert imported(loop) == {"cat/c.png": "cat", "ship/d.png": "ship"}
 
 
 def test_an_image_is_learned_beside_text_and_numbers():

@@ -15,6 +15,8 @@ from labelsieve.core.errors import InputError
 from labelsieve.inputs.fields import with_value
 from labelsieve.inputs.records import lookup
 
+IMAGE = "image"
+"""The field of a folder's rows that holds the image, unless the task names another."""
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF")
 MAX_PIXELS = 50_000_000
 MAX_SCANS = 100
@@ -80,6 +82,11 @@ def decode(file: bytes, side: int | None = None) -> Image.Image:
         raise InputError(f"it is damaged ({error})") from None
 
 
+def why_unusable(path: str, error: Exception) -> str:
+    """The message that refuses the image in a record's field."""
+    return f"the image{'' if path == IMAGE else f' in {path}'} cannot be used: {error}"
+
+
 def thumbnail(path: str, value: Any) -> bytes | None:
     """The image in a record's field as a small file, or None if blank. Raises InputError if unusable."""
     if value is None or value == "":
@@ -87,7 +94,7 @@ def thumbnail(path: str, value: Any) -> bytes | None:
     try:
         image = decode(file := file_of(value), THUMBNAIL_SIDE)
     except InputError as error:
-        raise InputError(f"the image in {path} cannot be used: {error}") from None
+        raise InputError(why_unusable(path, error)) from None
     if max(image.size) < THUMBNAIL_SIDE and len(file) <= THUMBNAIL_BYTES:
         return file
     size = min(image.width, THUMBNAIL_SIDE), min(image.height, THUMBNAIL_SIDE)
@@ -116,7 +123,7 @@ def with_embedded_image(record: Record, path: str) -> Record:
         if isinstance(value, bytes | bytearray | Image.Image) and value != b"":
             return with_value(record, path, embedded(bytes(value) if isinstance(value, bytearray) else value))
     except InputError as error:
-        raise InputError(f"the image in {path} cannot be used: {error}") from None
+        raise InputError(why_unusable(path, error)) from None
     return record
 
 

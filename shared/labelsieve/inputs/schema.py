@@ -11,6 +11,7 @@ import numpy as np
 
 from labelsieve.core.batch import Batch, Record, join
 from labelsieve.core.errors import InputError
+from labelsieve.core.image_files import is_image_name
 from labelsieve.core.keys import event_key, fingerprint
 from labelsieve.core.messages import Event
 from labelsieve.core.values import fold, plain_value
@@ -69,7 +70,12 @@ class Schema(Fields):
         return cls(*msgspec.json.decode(stored, type=tuple[Input, frozenset[str]]))
 
     def key(self, event: Event) -> str:
-        """The key of an event, whether or not it arrived with its label in it."""
+        """The key of an event, whether or not it arrived with its label in it.
+
+        An image of a folder has the same key wherever it lies, although its id is its path.
+        """
+        if self._is_image_file(event):
+            return self.key_without_id(event)
         data = self._without_labels(event.data)
         return event.key if data == event.data else event_key(event.id, data)
 
@@ -79,13 +85,19 @@ class Schema(Fields):
         An event with no id of its own is numbered anew each time, so only its content counts. One with an
         id may be a row that is updated, so only the id and the features count.
         """
-        if self.id_of(event.data) is None:
+        if self.id_of(event.data) is None or self._is_image_file(event):
             return self.key_without_id(event)
         return event_key(event.id, self.identity(event.data))
 
     def key_without_id(self, event: Event) -> str:
         """The content key that an event would have if it came without its id."""
         return event_key("", without_paths(self._without_labels(event.data), frozenset({fold(self.spec.id)})))
+
+    def _is_image_file(self, event: Event) -> bool:
+        """Whether an event is nothing but an image, with the name of its file as its id."""
+        if not self.image_of(event.data) or not is_image_name(event.id):
+            return False
+        return self._without_labels(event.data).keys() <= {self.spec.id, self.image}
 
     def learned(self, events: Batch) -> Self:
         """The schema of a model that has learned these events too. It knows which fields are numbers."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from labelsieve.features import TFIDF, EncoderNames
+from labelsieve.features import PIXELS, TFIDF, EncoderNames
 
 Count = Annotated[int, Meta(ge=0)]
 Weighting = Literal["tfidf", "counts"]
@@ -41,6 +41,15 @@ class Options(Struct, frozen=True, kw_only=True):
     """Added to the count of every word in every class."""
     unlabelled_weight: Annotated[float, Meta(ge=0, le=1)] | None = None
     """What an unlabelled event counts for beside a labelled one. 0 turns EM off."""
+
+    def __post_init__(self) -> None:
+        if self.encoder == PIXELS:
+            raise ValueError(
+                f"encoder is for text, and {PIXELS!r} reads images. "
+                f"Set image_encoder instead, as in simulate's --set image_encoder={PIXELS}"
+            )
+        if self.image_encoder == TFIDF:
+            raise ValueError(f"image_encoder is for images, and {TFIDF!r} reads text. Set encoder instead")
 
     @property
     def encoders(self) -> EncoderNames:

@@ -76,6 +76,12 @@ class Matcher:
         self.contents.add(schema.content_key(kept))
         return True
 
+    def take_held(self, history: History) -> bool:
+        """As `take`, for an event of the ledger. A moved image also matches by its later paths."""
+        event = history.event
+        moved = (label.event for label in history.imports if label.event.id != event.id)
+        return self.take(event) or any(map(self.take, moved))
+
 
 def erased_among(store: Store, events: Sequence[Event]) -> set[str]:
     """The keys of those of these events that are erased, for a reader that does not hold the ledger."""

@@ -219,7 +219,7 @@ class Maintenance:
     def count_matches(self, path: str, value: object) -> int:
         """How many of the ledger's events `erase` would erase."""
         matcher = Matcher(condition_for(path, value), Schema(self.task.input))
-        return sum(matcher.take(history.event) for page in all_histories(self._store) for history in page)
+        return sum(matcher.take_held(history) for page in all_histories(self._store) for history in page)
 
     def expire_topics(self) -> list[Remaining]:
         """Give a retention to the topics that keep events for ever. An embedded task has no topics."""

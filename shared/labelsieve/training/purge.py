@@ -76,12 +76,13 @@ class Eraser:
         """Record which events match the amendment: in the ledger, in the sample, or among those `held`."""
         assert amendment.erase
         store, ledger, matcher = self._store, self._ledger, Matcher(amendment.erase, self._ledger.schema)
-        histories = [h for page in all_histories(store) for h in page if matcher.take(h.event)]
+        histories = [h for page in all_histories(store) for h in page if matcher.take_held(h)]
         sampled = {event.key for event in self._sampled() if matcher.take(event)}
         for event in (*held, *(event for event, _ in self._unfamiliar.held())):
             matcher.take(event)
         # An event of the ledger counts once, though it may also have been found elsewhere under another key.
         repeats = {h.event.key for h in histories}.union(*map(ledger.index.other_keys, histories))
+        repeats |= {label.event.key for history in histories for label in history.imports}
         keys = (matcher.keys.union(amendment.keys) - repeats - ledger.erased) | {h.key for h in histories}
         receipt = Erasure(path_found=matcher.path_found, uncertain=len(matcher.uncertain))
         if keys:

@@ -12,8 +12,7 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.image_files import holds_images
 from labelsieve.inputs.datasets.downloads import SOURCES, fetch
 from labelsieve.inputs.files import load_file
-from labelsieve.inputs.files.images import IMAGE
-from labelsieve.inputs.images import is_inline
+from labelsieve.inputs.images import IMAGE, is_inline
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.survey import infer_file

@@ -15,7 +15,7 @@ from labelsieve.core.messages import Vote
 from labelsieve.core.values import fold
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files.delimited import read_delimited
-from labelsieve.inputs.files.images import read_folder, with_images
+from labelsieve.inputs.files.images import check_folder, read_folder, with_images
 from labelsieve.inputs.files.json_lines import read_json
 from labelsieve.inputs.files.label_reader import LabelReader
 from labelsieve.inputs.files.parquet import read_frame, read_parquet
@@ -49,7 +49,19 @@ def read_file(
     A flat table's row that has no feature is refused, unless `blank_rows` is set. A caller that reports
     missing columns by itself turns `warn` off.
     """
-    schema = fields if isinstance(fields, Schema) else Schema(fields.spec)
+    schema, rows = fields if isinstance(fields, Schema) else Schema(fields.spec), 0
+    try:
+        for part in _read_parts(path, schema, blank_rows=blank_rows, warn=warn):
+            rows += len(part)
+            yield part
+    except InputError:
+        if isinstance(path, Path) and path.is_dir() and schema.image:
+            with naming(path):
+                check_folder(path, rows)
+        raise
+
+
+def _read_parts(path: Source, schema: Schema, *, blank_rows: bool, warn: bool) -> Iterator[Labelled]:
     ids = RowIds(path.rows_before if isinstance(path, Frame) else 0)
     records, table = RecordReader(schema, ids), None
     for number, (chunk, labels, answers, locate) in enumerate(read_raw(path, schema, read_images=True)):

@@ -1,7 +1,8 @@
 """Images in files: a folder of them as rows, and the paths in a file's rows as the images that they name."""
 
+import logging
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,36 +10,73 @@ from typing import Any
 import pyarrow as pa
 
 from labelsieve.core.errors import InputError
-from labelsieve.core.image_files import SUFFIXES, image_files
+from labelsieve.core.image_files import SUFFIXES, image_files, passed_over
 from labelsieve.inputs.fields import Fields, with_value
 from labelsieve.inputs.files.rows import Chunk, Locator, RowError
-from labelsieve.inputs.images import MAX_EMBEDDED_CHARACTERS, embedded, file_of, is_inline, is_url
+from labelsieve.inputs.images import (
+    IMAGE,
+    MAX_EMBEDDED_CHARACTERS,
+    THUMBNAIL_SIDE,
+    decode,
+    embedded,
+    file_of,
+    is_inline,
+    is_url,
+    why_unusable,
+)
 from labelsieve.inputs.records import lookup
 
-IMAGE = "image"
-"""The field of a folder's rows that holds the image, unless the task names another."""
 ROWS_WITH_IMAGES = 128
 """The most rows in a chunk once their images are read in, which bounds the memory."""
 MAX_FILE_BYTES = 100_000_000
+MAX_NAMED = 20
+"""The most unusable images that one message names, so that it fits on a screen."""
+
+_log = logging.getLogger(__name__)
 
 
 def read_folder(folder: Path, fields: Fields) -> Iterator[tuple[Chunk, Locator]]:
-    """A row for each image, with its path as its id and the name of any folder around it as its label."""
+    """A row for each image, with its path as its id and the name of the folder that it is in as its label."""
     files, spec = (file.relative_to(folder) for file in image_files(folder)), fields.spec
     if not (part := list(islice(files, ROWS_WITH_IMAGES))):
         raise InputError(f"this folder holds no image whose name ends in {', '.join(SUFFIXES)}")
     if not fields.image and not spec.infer:
         raise InputError(f'this is a folder of images; set image = "{IMAGE}" in the task\'s [input]')
+    _warn_of_other_files(folder.absolute())
     while part:
         names = [file.as_posix() for file in part]
         for name in names:
             if not name.isprintable():
                 raise InputError(f"the name {name!r} is not plain text; rename that file")
-        labels = [file.parts[0] if len(file.parts) > 1 else None for file in part]
+        labels = [file.parent.name or None for file in part]
         columns = {spec.id: names, fields.image or IMAGE: [f"./{name}" for name in names], spec.label: labels}
         table = {header: pa.array(cells, pa.string()) for header, cells in columns.items()}
         yield Chunk(table, len(part)), names.__getitem__
         part = list(islice(files, ROWS_WITH_IMAGES))
+
+
+def check_folder(folder: Path, start: int) -> None:
+    """Refuse a folder with the names of its unusable images. The first `start` are known to be usable."""
+    problems = []
+    for file in islice(image_files(folder), start, None):
+        name = file.relative_to(folder).as_posix()
+        try:
+            decode(_read(f"./{name}", folder), THUMBNAIL_SIDE)
+        except (InputError, OSError) as error:
+            problems.append(f"\n  {name if name.isprintable() else repr(name)}: {error}")
+            if len(problems) > MAX_NAMED:
+                break
+    if problems:
+        count = f"more than {MAX_NAMED}" if len(problems) > MAX_NAMED else len(problems)
+        raise InputError(f"{count} of its images cannot be used:{''.join(problems[:MAX_NAMED])}")
+
+
+@lru_cache(maxsize=8)
+def _warn_of_other_files(folder: Path) -> None:
+    """Cached so that it warns once, although a command reads its folder several times."""
+    if others := list(passed_over(folder)):
+        message = "%s: left out %s of its files, such as %r. Only images are read, and no linked folder"
+        _log.warning(message, folder, f"{len(others):,}", others[0].relative_to(folder).as_posix())
 
 
 def with_images(
@@ -100,8 +138,12 @@ def _inline(row: int, value: Any, path: str, folder: Path | None) -> Any:
     try:
         if is_inline(value):
             return embedded(file_of(value)) if len(value) > MAX_EMBEDDED_CHARACTERS else value
-        if (file := image_path(value, folder)).stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"its file is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-        return embedded(file.read_bytes())
+        return embedded(_read(value, folder))
     except (InputError, OSError) as error:
-        raise RowError(row, f"the image in {path} cannot be used: {error}") from None
+        raise RowError(row, why_unusable(path, error)) from None
+
+
+def _read(value: str, folder: Path | None) -> bytes:
+    if (file := image_path(value, folder)).stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"its file is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    return file.read_bytes()
