@@ -126,7 +126,13 @@ class Accounts:
     def remove(self, name: str) -> None:
         with self._transaction() as db:
             if not db.execute("DELETE FROM accounts WHERE folded = ?", (_fold(name),)).rowcount:
-                raise InputError(f"there is no account {name!r}")
+                # The desk shows people from single sign-on by their present name, which several may share.
+                alike = " or ".join(
+                    repr(one.name)
+                    for one in _select(db, "ORDER BY folded")
+                    if _fold(name) in (_fold(one.name).partition("#")[0], _fold(one.present_name or one.name))
+                )
+                raise InputError(f"there is no account {name!r}" + f"; did you mean {alike}?" * bool(alike))
 
     def all(self) -> list[Account]:
         with self._transaction() as db:

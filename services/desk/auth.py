@@ -100,9 +100,8 @@ class Authenticator:
     async def start_single_sign_on(self, request: web.Request) -> web.Response:
         """A redirect to the provider, with a cookie that ties what comes back to this browser."""
         provider, attempt = self._required_provider(), secrets.token_hex()
-        response = web.Response(
-            status=HTTPStatus.SEE_OTHER, headers={"Location": await provider.sign_in_url(attempt)}
-        )
+        url = await provider.sign_in_url(attempt, switch="switch" in request.query)
+        response = web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": url})
         _set_cookie(
             response, self._attempt_cookie(request), attempt, ATTEMPT_SECONDS, provider.settings.desk_url
         )

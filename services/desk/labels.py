@@ -41,6 +41,8 @@ class LabelRow:
     checked: bool = False
     verdict: Verdict | None = None
     concealed: bool = False
+    id: str = ""
+    """The event's own id, where it may be shown."""
 
 
 class LabelPages:
@@ -110,5 +112,11 @@ class LabelPages:
         said = tuple((name, None if given is None else find(given) or str(given)) for name, given in answers)
         others = dict.fromkeys(name for _, given in answers if (name := find(given)) and name != label)
         return LabelRow(
-            event, label, said, tuple(others), bool(history.trusted()), search.verdict_on(history)
+            event,
+            label,
+            said,
+            tuple(others),
+            bool(history.trusted()),
+            search.verdict_on(history),
+            id=search.id_of(history),
         )

@@ -62,13 +62,15 @@ class OpenIdClient:
     def state(self, attempt: str) -> str:
         return self._sign(f"state {attempt}")
 
-    async def sign_in_url(self, attempt: str) -> str:
+    async def sign_in_url(self, attempt: str, *, switch: bool = False) -> str:
+        """With `switch`, the provider asks who it is, even if somebody is signed in there."""
         with _explained():
             found = await self._app.create_authorization_url(
                 self._callback,
                 state=self.state(attempt),
                 nonce=self._nonce(attempt),
                 code_verifier=self._verifier(attempt),
+                prompt="login" if switch else None,
             )
         return str(found["url"])
 

@@ -389,8 +389,11 @@ async def test_a_bad_request_is_explained_and_nothing_is_sent(rig):
 async def test_an_open_audit_hides_its_labels_and_a_label_given_on_that_page_answers_it(rig):
     await rig.ask()
     await rig.post("one", "answer", question=await rig.take("one"), label="bug")
+    assert "Event 1" in (await rig.page("expert", "/labels"))[1]
+    assert "Event 1" not in (await rig.page("one", "/labels"))[1]
     await rig.ask("audit")
     _, words = await rig.page("expert", "/labels")
+    assert "Event 1" not in words
     assert ("Charged twice" in words, "one : bug" in words) == (True, False)
     assert "Charged twice" not in (await rig.page("expert", "/labels?label=bug"))[1]
 

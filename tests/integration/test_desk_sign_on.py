@@ -16,7 +16,7 @@ from labelsieve_services.desk.accounts import Accounts, Identity
 from labelsieve_services.desk.auth import Authenticator
 from yarl import URL
 
-from labelsieve import TaskError
+from labelsieve import InputError, TaskError
 from tests.integration.test_desk_api import PASSWORD, Rig
 from tests.support.fixtures import FORMAT_1
 
@@ -184,3 +184,22 @@ def test_an_older_accounts_file_takes_people_from_two_providers(tmp_path):
     sessions = [held.sign_in_as(Identity(issuer, "1", before[0].name, "expert"), 60) for issuer in "ab"]
     assert len({before[0].name, *(held.holder(session).name for session in sessions)}) == 3
     assert [account for account in held.all() if not account.subject] == before
+
+
+def test_removing_a_person_by_the_name_that_the_desk_shows_suggests_their_account(tmp_path):
+    held = Accounts.of_state(tmp_path)
+    for name in ("bo", "bob"):
+        account = held.holder(held.sign_in_as(Identity("issuer", "1", name, "expert"), 60))
+    for name in ("Bo", "bob"):
+        with pytest.raises(InputError, match=f"did you mean '{account.name}'"):
+            held.remove(name)
+    assert held.all() == [account]
+
+
+@with_provider
+async def test_somebody_who_is_refused_can_ask_the_provider_for_another_account(rig):
+    assert await rig.sign_on(roles=()) == 403
+    assert "prompt" not in rig.asked
+    assert "sso?switch" in await (await rig.client.get("/sso-callback")).text()
+    sent = await rig.client.get("/sso?switch", allow_redirects=False)
+    assert URL(sent.headers["Location"]).query["prompt"] == "login"

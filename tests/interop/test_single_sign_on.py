@@ -124,6 +124,14 @@ def test_an_experts_change_is_in_the_history_under_their_name(page, site):
             assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
+def test_somebody_with_no_role_can_switch_account(page, site):
+    single_sign_on(page, site, "3")
+    page.get_by_role("link", name="Use another account").click()
+    page.get_by_label("Subject").fill("2")
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{site.url}queue/labeller")
+
+
 @pytest.mark.parametrize(
     ("subject", "changed", "fault", "said", "logged"),
     [

@@ -7,8 +7,10 @@ import msgspec
 import pytest
 
 from labelsieve import Event, InputError, Loop, Outcome, Task
+from labelsieve.core.classes import Classes
 from labelsieve.core.entries import Change
 from labelsieve.core.messages import Answer, Question, question_id
+from labelsieve.reporting.search import Search
 from tests.support.command import run, run_json
 from tests.support.fixtures import FORMAT_1, FORMAT_2
 
@@ -107,3 +109,21 @@ def test_a_command_records_its_user_and_prints_one_row_for_each_change(loop, tmp
 def test_older_formats_list_their_changes_with_no_author(folder, changes, tmp_path):
     found = run_json("history", "--state", shutil.copytree(folder, tmp_path / "state"))["history"]
     assert {(one["kind"], one["by"]) for one in found if one["kind"] in ("erasure", "pin")} == changes
+
+
+def test_a_correction_is_told_with_the_class_names_of_its_time(loop):
+    loop.maintenance.rename_class("small", "tiny")
+    loop.add_outcome(event(loop, "row-0"), "tiny", by="eve#e06637be")
+    loop.add_outcome(event(loop, "row-1"), "large", by="eve")
+    loop.add_outcome(event(loop, "row-2"), "tiny", by="evelyn")
+    loop.maintenance.add_class("huge")
+    loop.maintenance.merge_classes("tiny", "large")
+    assert said(loop, by="eve") == [
+        ("eve#e06637be", "Confirmed “tiny”"),
+        ("eve", "Changed “tiny” to “large”"),
+    ]
+
+
+def test_an_expert_finds_an_event_by_the_id_that_the_history_gives(loop):
+    search = Search(Classes(TASK.class_names), loop.fields, {}, text="ROW-7")
+    assert [match.key for match in search.matches_in(loop.store, 0)] == [event(loop, "row-7").key]

@@ -1,5 +1,6 @@
 """The combined effect of a task's changes: its excluded labellers, its class names and its pinned model."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -18,7 +19,8 @@ def counter_of(change: Change) -> str:
 class Changes:
     """The state that results from applying, in order, every change that the store's counters list."""
 
-    def __init__(self, counters: Mapping[str, int]) -> None:
+    def __init__(self, counters: Mapping[str, int], *, until: float = math.inf) -> None:
+        """The changes that were made after the time `until` are left out."""
         self.ids: set[str] = set()
         self.refusals: dict[str, str] = {}
         """The reason for each change that the trainer refused, by the change's id."""
@@ -40,7 +42,8 @@ class Changes:
         """The keys of the unfamiliar events that an expert has dismissed."""
         stored = (name for name in counters if name.startswith(CHANGE_PREFIX))
         for name in sorted(stored, key=counters.__getitem__):
-            self._apply(msgspec.json.decode(name.removeprefix(CHANGE_PREFIX), type=Change))
+            if (change := msgspec.json.decode(name.removeprefix(CHANGE_PREFIX), type=Change)).at <= until:
+                self._apply(change)
 
     def present_name(self, name: str) -> str:
         return self.names.get(fold_label(name), name)

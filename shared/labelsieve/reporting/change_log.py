@@ -2,7 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -14,7 +16,7 @@ from labelsieve.ledger.changes import Changes
 from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import first_seen_in
 from labelsieve.ledger.store import Store
-from labelsieve.reporting.search import open_audit
+from labelsieve.reporting.search import goes_by, open_audit
 from labelsieve.reporting.sentences import counted
 from labelsieve.task import Task
 
@@ -49,6 +51,10 @@ class ChangeLog:
         self._conceal_audits = conceal_audits
         self._declared = set(map(fold_label, task.class_names))
         self._changes = Changes(counters).applied
+        self._counters = counters
+        self._renamings = sorted(one.at for one in self._changes if one.action in ("rename", "merge"))
+        self._names: dict[int, Changes] = {}
+        """The class names as they stood after each number of renamings."""
         self._corrections: list[LoggedChange] = []
         self._first_uses: dict[str, tuple[float, str | None, str]] = {}
         """By folded class, the time, the author and the spelling of its earliest trusted label."""
@@ -59,7 +65,7 @@ class ChangeLog:
         """Take the events that entered the ledger in the page that follows entry number `after`."""
         for history in first_seen_in(store.read(after), store):
             if not (self._conceal_audits and open_audit(history)):
-                self._corrections += _corrections(history)
+                self._corrections += _corrections(history, self._name_at)
             for question in history.questions.values():
                 earlier = self._offered.get(question.classes, math.inf)
                 self._offered[question.classes] = min(earlier, question.asked_at)
@@ -71,7 +77,16 @@ class ChangeLog:
     def newest_first(self, *, by: str | None = None, kind: str | None = None) -> list[LoggedChange]:
         changes = [LoggedChange(change.at, _author(change), *_describe(change)) for change in self._changes]
         found = sorted([*changes, *self._additions(), *self._corrections], key=lambda one: one.at or 0.0)
-        return [one for one in reversed(found) if by in (None, one.by) and kind in (None, one.kind)]
+        found = [one for one in found if by is None or goes_by(one.by, by)]
+        return [one for one in reversed(found) if kind in (None, one.kind)]
+
+    def _name_at(self, at: float, label: str) -> str:
+        """The name that a label's class had at this time."""
+        if not (count := bisect_right(self._renamings, at)):
+            return label
+        if count not in self._names:
+            self._names[count] = Changes(self._counters, until=at)
+        return self._names[count].present_name(label)
 
     def _additions(self) -> Iterator[LoggedChange]:
         """The classes that an expert's answer or an outcome added. No `Change` records those."""
@@ -127,26 +142,32 @@ def _trusted_labels(history: History) -> Iterator[tuple[float, str | None, str]]
             yield answer.answered_at or 0.0, answer.labeller, str(answer.label)
 
 
-def _corrections(history: History) -> Iterator[LoggedChange]:
+def _corrections(history: History, name_at: Callable[[float, str], str]) -> Iterator[LoggedChange]:
     """The outcomes that overruled or confirmed this event's label, and the answers that were replaced."""
-    answers: dict[tuple[str, str], str] = {}
+    answers: dict[tuple[str, str], Answer] = {}
     outcomes: dict[str, str] = {}
+
+    def quoted(answer: Answer, at: float) -> str:
+        return "no label" if answer.label is None else f"“{name_at(at, str(answer.label))}”"
+
     for number, entry in enumerate(history.entries):
         if isinstance(entry, Example) and entry.source == "outcome":
-            before = _label_of(History(history.key, history.entries[:number])) if number else None
-            same = before is not None and fold_label(before) == fold_label(entry.label)
+            named = partial(name_at, entry.at)
+            before = _label_of(History(history.key, history.entries[:number]), named) if number else None
+            label = named(entry.label)
+            same = before is not None and fold_label(before) == fold_label(label)
             if before is None or (same and not entry.by):
                 continue
             at, by, outcomes[entry.id] = entry.at, entry.by, entry.label
-            what = f"Confirmed “{entry.label}”" if same else f"Changed “{before}” to “{entry.label}”"
+            what = f"Confirmed “{label}”" if same else f"Changed “{before}” to “{label}”"
         elif isinstance(entry, Withdrawal) and entry.of in outcomes:
-            at, by, what = entry.at, entry.by, f"Took back “{outcomes[entry.of]}”"
+            at, by, what = entry.at, entry.by, f"Took back “{name_at(entry.at, outcomes[entry.of])}”"
         elif isinstance(entry, Answer) and entry in history.answers and not entry.usage:
             at, by = entry.answered_at or 0.0, entry.labeller
-            said = "no label" if entry.label is None else f"“{entry.label}”"
-            before = answers.pop((entry.question, by), None)
+            said, earlier = quoted(entry, at), answers.pop((entry.question, by), None)
+            before = quoted(earlier, at) if earlier else None
             if not entry.undo:
-                answers[entry.question, by] = said
+                answers[entry.question, by] = entry
             if before is None or (before == said and not entry.undo):
                 continue
             what = (
@@ -159,9 +180,9 @@ def _corrections(history: History) -> Iterator[LoggedChange]:
         yield LoggedChange(at or None, by or None, "correction", what, history.event.id)
 
 
-def _label_of(history: History) -> str | None:
-    """The event's trusted label or leading answer, under the name that its class had at the time."""
+def _label_of(history: History, named: Callable[[str], str]) -> str | None:
+    """The event's trusted label or leading answer, under the name that `named` gives its class."""
     if trusted := history.trusted():
-        return trusted[0]
-    said = [str(answer.label) for answer in history.said_by("labeller") if answer.label is not None]
+        return named(trusted[0])
+    said = [named(str(answer.label)) for answer in history.said_by("labeller") if answer.label is not None]
     return max(said, key=said.count, default=None)

@@ -1,4 +1,4 @@
-"""Searching the ledger's labelled events by text, class, labeller and how far their labels are checked."""
+"""Searching the ledger's labelled events by text, id, class, labeller and how far they are checked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,6 +50,10 @@ class Search:
         """Whether the event's labels must stay unseen, so that they cannot sway the answer to its audit."""
         return not self.own and open_audit(history) is not None
 
+    def id_of(self, history: History) -> str:
+        """The event's id, or "" where other labels are hidden too: an image's path may name its class."""
+        return "" if self.own or self.conceals(history) else history.event.id
+
     def matches_in(self, store: Store, after: int) -> list[Match]:
         """The matches among the events that entered the ledger in the page of entries after this number."""
         found = filter(self._matches, first_seen_in(store.read(after), store))
@@ -58,12 +62,16 @@ class Search:
     def _matches(self, history: History) -> bool:
         if not (own_answer(history, self.labeller) if self.own else history.labellers() or history.examples):
             return False
-        if self.labeller and self.labeller not in history.labellers().union(e.by for e in history.examples):
+        if self.labeller and not any(
+            goes_by(name, self.labeller) for name in history.labellers().union(e.by for e in history.examples)
+        ):
             return False
         if (self.label or self.standing) and self.conceals(history):
             return False
         if (self.label and self.label != self.label_of(history)) or not self._has_standing(history):
             return False
+        if self.text and self.text.casefold() in self.id_of(history).casefold():
+            return True
         return not self.text or any(
             self.text.casefold() in str(value).casefold()
             for part in self.shown.shown(history.event.data)
@@ -74,6 +82,15 @@ class Search:
         if self.standing == "doubted":
             return bool((verdict := self.verdict_on(history)) and verdict.suspect)
         return not self.standing or bool(history.trusted()) == (self.standing == "checked")
+
+
+def goes_by(author: str | None, name: str) -> bool:
+    """Whether an author has this name, with or without the ending that single sign-on adds.
+
+    >>> goes_by("ann#e06637be", "ann"), goes_by("anna", "ann")
+    (True, False)
+    """
+    return author is not None and name in (author, author.partition("#")[0])
 
 
 def own_answer(history: History, name: str) -> Answer | None:
