@@ -259,8 +259,6 @@ QUESTIONS: dict[str, list[Graph]] = {
             {"{{role}}": _stored("cost_total", "role")},
             in_overview=True,
         ),
-    ],
-    "What does the cascade save?": [
         Graph(
             "Money",
             "What each language model has cost at the task's prices, and what calling on every event "

@@ -138,7 +138,7 @@ def test_from_an_existing_topic_to_routing_accuracy_and_export(story):
     assert (rows[solved["id"]]["label"], rows[solved["id"]]["source"]) == (outcome["label"], "outcome")
     assert rows[f"T-{story.texts.index(odd_one)}"]["label"] == NEW_CLASS
     names = {answer["labeller"] for row in rows.values() for answer in json.loads(row["answers"])}
-    assert names == {*passwords, "labeller-3"}
+    assert names == {*passwords, "labeller-3", "helpdesk"}
     right = [row["label"] == story.truth[story.texts[int(name[2:])]] for name, row in rows.items()]
     assert len(right) > SCRIPTED_ANSWERS / 2
     assert sum(right) / len(right) > 0.95

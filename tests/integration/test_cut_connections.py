@@ -12,6 +12,7 @@ from labelsieve.kafka.admin import admin_client, create_topics
 from labelsieve.kafka.agents import run_agents
 from labelsieve.kafka.async_clients import stop_client
 from labelsieve.kafka.reader import new_consumer
+from labelsieve.runtime.health import Health
 
 
 def test_a_consumer_closes_while_a_failed_fetch_waits_to_retry(kafka_server, monkeypatch):
@@ -41,6 +42,7 @@ def test_a_service_exits_when_an_agent_is_cancelled(caplog):
         raise asyncio.CancelledError
         yield
 
+    host = SimpleNamespace(task=SimpleNamespace(name="task"), service="learner", health=Health())
     with pytest.raises(SystemExit):
-        run_agents(SimpleNamespace(task=SimpleNamespace(name="task"), service="learner"), train=cancelled)
+        run_agents(host, train=cancelled)
     assert "the agent train was cancelled" in caplog.text

@@ -16,6 +16,8 @@ from labelsieve.assurance.estimates import mean
 from labelsieve.reporting import sentences
 from labelsieve.reporting.headlines import headlines, next_step
 from labelsieve.reporting.metrics import TaskCollector
+from tests.support.endpoint import Endpoint
+from tests.support.loops import answer_truly, blobs, make_loop, truth, with_examples
 from tests.support.scenes import Scene
 from tests.unit.test_docs import ROOT
 
@@ -119,7 +121,19 @@ def test_every_surface_gives_the_certificates_and_the_comparison(stages, printed
 
 
 def test_the_metrics_are_documented_and_the_optional_panels_name_real_ones(stages):
-    names = {key[0] for key in stages[2].metrics}
+    with Endpoint(truth) as endpoint:
+        tables = {
+            "labellers": {"llm": endpoint.table(cost=1)},
+            "routing": {"defer": "llm"},
+            "audit": {"share": 1},
+        }
+        budget = {"labeller": {"total": 0}, "expert": {"share": 0.5, "open": 100}}
+        with with_examples(make_loop(budget=budget, **tables)) as loop:
+            for seed in range(4):
+                loop.classify(blobs(20, seed))
+                answer_truly(loop, loop.ask())
+            cascade = seen(SimpleNamespace(loop=loop, task=loop.task))
+    names = {key[0] for key in (*stages[2].metrics, *cascade.metrics)}
     manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert [name for name in names if f"`{name}`" not in manual] == []
     optional = [graph for graphs in QUESTIONS.values() for graph in graphs if NOT_SET in graph.when_empty]
