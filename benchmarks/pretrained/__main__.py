@@ -38,7 +38,7 @@ ROWS = {
     "banking77": partial(texts.gold_labels, "banking77", None, texts.MPNET, fine_tune=False),
     "banking77-setfit": partial(setfit_on, "banking77", None, texts.MPNET, 220),
     "class-names": lambda seed: texts.from_class_names(seed)[0],
-    "class-names-setfit": partial(setfit_on_what_the_loop_asked, 12),
+    "class-names-setfit": partial(setfit_on_what_the_loop_asked, 120),
     "tuning-banking77": partial(texts.with_and_without_tuning, "banking77", 1500, None, 0),
     "tuning-agnews": partial(texts.with_and_without_tuning, "agnews-crowd", 1000, "anyone", 0),
     "tuning-isear": partial(texts.with_and_without_tuning, "isear-llm", 2000, "gpt-3.5-turbo-1106", 0),
