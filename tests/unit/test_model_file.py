@@ -183,3 +183,11 @@ def test_the_first_formats_models_are_exported_too(learner, tmp_path):
         run(*predict, "--model", tmp_path / "model.labelsieve").stdout
         == run(*predict, "--state", state).stdout
     )
+
+
+def test_a_model_file_of_format_3_keeps_giving_its_predictions():
+    folder = FORMAT_1.parent / "format-3"
+    labels, confidences = zip(*json.loads((folder / "expected.json").read_text()), strict=True)
+    found = Predictor(folder / "tickets.labelsieve").predict(tickets(12, seed=1)[0])
+    assert [p.label for p in found] == list(labels) == tickets(12, seed=1)[1]
+    assert [p.confidence for p in found] == pytest.approx(confidences, abs=1e-3)
