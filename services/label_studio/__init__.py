@@ -16,6 +16,7 @@ from labelsieve.kafka.answering import AnsweredQuestions
 from labelsieve.kafka.host import Host, start_host
 from labelsieve.kafka.reader import Reader, Records
 from labelsieve.kafka.records import read_question, rejection_message, reply_message
+from labelsieve.kafka.scan import scanner
 from labelsieve.kafka.writer import Writer
 from labelsieve.runtime.retries import retry_async
 from labelsieve.runtime.settings import setting
@@ -49,11 +50,13 @@ class RoleAgent:
         self._part = f"project for {reader.topic}"
         self._poll_at = 0.0
         self._answered = AnsweredQuestions(host, lambda answer: not answer.skip)
+        self._settled_earlier: SettledQuestions | None = None
         host.health.expect(self._part)
 
     async def handle(self, records: Records) -> None:
         if batch := list(chain.from_iterable(records.values())):
             await self._answered.update(batch)
+            self._settled_earlier = self._settled_earlier or await self._settled_since(batch[0])
             for record in batch:
                 await self._add(record)
             # Only now that Label Studio has them are the questions committed.
@@ -66,9 +69,21 @@ class RoleAgent:
             await retry_async(partial(self._project.poll, self._deliver), self._host.health, self._part)
             self._poll_at = time.monotonic() + self._poll
 
+    async def _settled_since(self, first: ConsumerRecord) -> SettledQuestions:
+        """What was settled after this question was asked. A crash repeats questions, but not their labels."""
+        settled = SettledQuestions()
+        async with scanner(self._host.topics.labels, self._host.health) as labels:
+            for partition, (_, end) in (await labels.bounds()).items():
+                start = await labels.offset_at(partition, first.timestamp / 1000)
+                async for page in labels.pages(partition, end if start is None else start, end):
+                    for record in page:
+                        settled.take(record.value or b"")
+        return settled
+
     async def _add(self, record: ConsumerRecord) -> None:
         try:
-            if (question := read_question(record)) in self._answered or question in self._settled:
+            question = read_question(record)
+            if any(question in done for done in (self._answered, self._settled, self._settled_earlier or ())):
                 return
             await retry_async(partial(self._project.add, question), self._host.health, self._part)
             if question in self._settled:  # That happened while its task was being added.
