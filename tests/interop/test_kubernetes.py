@@ -5,13 +5,14 @@ import re
 import time
 import uuid
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from deploy.stack import Stack
 from deploy.stack.web import http_get
 from tests.interop.control_plane import Cluster, Node
+from tests.interop.neighbours import LabelStudio
 from tests.support.chart import EVERYTHING, LEAST
 from tests.support.endpoint import KEY, Endpoint
 from tests.support.loops import blobs, truth
@@ -23,6 +24,7 @@ name = "{name}"
 classes = {classes}
 routing.defer = "llm"
 labellers.llm = {{ url = "{url}", model = "stand-in", key_env = "LLM_KEY", total = 1000 }}
+label_studio.url = "{studio}"
 """
 
 
@@ -74,12 +76,17 @@ def test_the_pods_lose_nothing_in_an_update_and_stay_alive_in_an_outage(cluster,
     with ExitStack() as cleanup:
         stack, endpoint = cleanup.enter_context(Stack(tmp_path)), cleanup.enter_context(Endpoint(truth))
         kafka, node, sent = stack.kafka.bootstrap, Node(cluster, "live", tmp_path, cleanup), 0
+        studio = cleanup.enter_context(LabelStudio(tmp_path / "studio"))
+        owner = cleanup.enter_context(closing(studio.sign_up("owner@example.org")))
+        token = owner.post("/api/token/").raise_for_status().json()["token"]
+        cluster.run("kubectl", "create", "secret", "generic", "studio", f"--from-literal=token={token}")
+        secrets = {"llmLabeller": {"keysSecret": "llm"}, "labelStudio": {"tokenSecret": "studio"}}
         servers = {"kafka": {"bootstrap": kafka}, "redis": {"url": stack.redis.url}}
 
         def roll_out(classes, *, with_traffic):
             nonlocal sent
-            task = TASK.format(name=name, classes=json.dumps(classes), url=endpoint.url)
-            cluster.install("live", LEAST | servers | {"task": task, "llmLabeller": {"keysSecret": "llm"}})
+            task = TASK.format(name=name, classes=json.dumps(classes), url=endpoint.url, studio=studio.url)
+            cluster.install("live", LEAST | servers | secrets | {"task": task})
             deadline = time.monotonic() + 400
             while not node.sync():
                 assert time.monotonic() < deadline, "the rollout did not end"
