@@ -24,8 +24,8 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from benchmarks.answers import answered
 from labelsieve import clean
-from labelsieve.core.messages import Vote
 from labelsieve.inputs.datasets import load_split
 
 # Each set, and the one labeller whose answers are the file's labels. None takes them all.
@@ -42,14 +42,7 @@ NOISE = 0.2
 def given_labels(name, rows, rng):
     data = load_split(name, "train")
     data = data.take(rng.permutation(len(data))[:rows])
-    if any(data.answers):
-        votes = [[vote for vote in row if SETS[name] in (None, vote.labeller)] for row in data.answers]
-    else:
-        classes = sorted(set(data.labels))
-        wrong = [rng.choice([other for other in classes if other != label]) for label in data.labels]
-        noisy = np.where(rng.random(len(data)) < NOISE, wrong, data.labels)
-        votes = [[Vote("noisy", str(label))] for label in noisy]
-    return data.take([row for row, said in enumerate(votes) if said]), list(filter(None, votes))
+    return answered(data, SETS[name], NOISE, rng)
 
 
 def ours(data, votes):

@@ -24,8 +24,8 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
+from benchmarks.answers import answered
 from labelsieve import SieveClassifier
-from labelsieve.core.messages import Vote
 from labelsieve.inputs.datasets import load_split
 
 # The last four have recorded answers: those of the labeller named here, or else everyone's.
@@ -53,15 +53,8 @@ def load(name, rows, seed):
     rng, train, test = np.random.default_rng(seed), load_split(name, "train"), load_split(name, "test")
     train = train.take(rng.permutation(len(train))[:rows])
     test = test.take(np.random.default_rng(0).permutation(len(test))[:TEST_ROWS])
-    if any(train.answers):
-        votes = [[vote for vote in row if SETS[name] in (None, vote.labeller)] for row in train.answers]
-    else:
-        classes = sorted(set(train.labels))
-        wrong = [rng.choice([other for other in classes if other != label]) for label in train.labels]
-        noisy = np.where(rng.random(len(train)) < NOISE, wrong, train.labels)
-        votes = [[Vote("noisy", str(label))] for label in noisy]
-    train = train.take([row for row, said in enumerate(votes) if said])
-    return as_frame(train.events), list(filter(None, votes)), as_frame(test.events), np.array(test.labels)
+    train, votes = answered(train, SETS[name], NOISE, rng)
+    return as_frame(train.events), votes, as_frame(test.events), np.array(test.labels)
 
 
 def ours(train, votes, test, seed):

@@ -21,7 +21,8 @@ from threadpoolctl import threadpool_limits
 from labelsieve.assurance.quality import accuracy
 from labelsieve.embedded.loop import Loop
 from labelsieve.evaluation.datasets import load_dataset
-from labelsieve.evaluation.simulate import Result, simulate, spread
+from labelsieve.evaluation.results import Result
+from labelsieve.evaluation.simulate import simulate, spread
 from labelsieve.evaluation.teaching import taught
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.replay import arrange

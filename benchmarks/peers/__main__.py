@@ -12,7 +12,7 @@ from labelsieve.evaluation import charts
 from labelsieve.evaluation.datasets import load_dataset
 from labelsieve.evaluation.reproduce.cache import ResultCache
 from labelsieve.evaluation.reproduce.published import HYBRID, TABLE_2
-from labelsieve.evaluation.simulate import Checkpoint
+from labelsieve.evaluation.results import Checkpoint
 
 from .models import ACTIVEML, RIVER, VOWPAL
 from .protocol import PeerRun, Work, run_labelsieve

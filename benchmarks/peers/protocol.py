@@ -9,7 +9,8 @@ import numpy as np
 from labelsieve.core.batch import Floats, Ints
 from labelsieve.core.messages import Event, Question, Role
 from labelsieve.evaluation.crowd import Crowd
-from labelsieve.evaluation.simulate import Checkpoint, simulate, spread
+from labelsieve.evaluation.results import Checkpoint
+from labelsieve.evaluation.simulate import simulate, spread
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.replay import arrange
 from labelsieve.learners.learner import SieveLearner

@@ -16,7 +16,7 @@ from labelsieve.reporting.status import Status
 from labelsieve.training.report import Report
 
 if TYPE_CHECKING:
-    from labelsieve.evaluation.simulate import Result
+    from labelsieve.evaluation.results import Result
 
 LABELLERS_SHOWN = 8
 CLASSES_SHOWN = CONFUSIONS_SHOWN = 3

@@ -1,10 +1,9 @@
 """Which questions need no answer any more, as the labels topic tells."""
 
-from collections import OrderedDict
-
 import msgspec
 
 from labelsieve.core.messages import Question
+from labelsieve.core.values import keep_latest
 
 REMEMBERED = 20_000
 """How many events are remembered. That covers questions which are read later than their labels."""
@@ -19,7 +18,7 @@ class SettledQuestions:
     """The questions that were answered elsewhere, decided by an outcome, or withdrawn by the trainer."""
 
     def __init__(self) -> None:
-        self._by_event: OrderedDict[str, tuple[str, ...]] = OrderedDict()
+        self._by_event: dict[str, tuple[str, ...]] = {}
 
     def __contains__(self, question: Question) -> bool:
         return question.id in self._by_event.get(question.key, ())
@@ -33,6 +32,5 @@ class SettledQuestions:
         before = self._by_event.pop(label.key, ())
         if label.settled:
             self._by_event[label.key] = label.settled
-        if len(self._by_event) > REMEMBERED:
-            self._by_event.popitem(last=False)
+        keep_latest(self._by_event, REMEMBERED)
         return set(label.settled).difference(before)

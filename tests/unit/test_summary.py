@@ -7,7 +7,7 @@ from labelsieve_services.desk.overview import overview
 from msgspec.structs import replace
 
 from labelsieve import BudgetStatus, Loop, RoutingStatus, Task
-from labelsieve.evaluation.simulate import Cleaning, Result, Routed
+from labelsieve.evaluation.results import Cleaning, Result, Routed
 from labelsieve.reporting import sentences
 
 CERTIFIED = RoutingStatus(0.95, True, 0.998, 0.6, 200, None, True, False, unfamiliar=0.002)

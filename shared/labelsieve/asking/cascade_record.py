@@ -1,7 +1,8 @@
 """What the cascade has done so far: how well it agrees with its labeller, and how accurate the two are."""
 
 import math
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import msgspec
@@ -102,10 +103,14 @@ class CascadeRecord:
 
     def unsaved(self, audits: Sequence[Audit]) -> dict[str, bytes]:
         """What to store, if anything has changed. Final labels are kept only for these audits."""
-        finals = self._finals | self._state.audited
+        finals = self._known_finals()
         self._state.audited = {audit.key: finals[audit.key] for audit in audits if audit.key in finals}
         before, self._saved = self._saved, msgspec.json.encode(self._state)
         return {} if self._saved == before else {STORED_AS: self._saved}
+
+    def _known_finals(self) -> Mapping[str, str]:
+        """The latest final labels, and the older ones that an audit is about."""
+        return ChainMap(self._state.audited, self._finals)
 
     def _agreement(self, missed: float, expected_to_disagree: float) -> Estimate | None:
         """The agreement that the calls show, mixed with that of the share of events that missed theirs.
@@ -118,7 +123,7 @@ class CascadeRecord:
         return Estimate(value + max(0.0, missed - expected_to_disagree), low, high + missed)
 
     def _accuracy(self, audits: Sequence[Audit]) -> IncumbentComparison | None:
-        find, finals = self._ledger.classes.find, self._finals | self._state.audited
+        find, finals = self._ledger.classes.find, self._known_finals()
         labelled, weights, _ = stream_weights(audits, self._ledger.events_seen())
         deferred = np.array([audit.key in finals for audit in labelled], dtype=bool)
         answered = np.array([audit.key in self._answers for audit in labelled], dtype=bool)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from msgspec import structs
 
 from labelsieve.asking.budgets import UNCAPPED
-from labelsieve.evaluation.simulate import Result, simulate
+from labelsieve.evaluation.results import Result
+from labelsieve.evaluation.simulate import simulate
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.task import Budget, LabellerSettings, Task

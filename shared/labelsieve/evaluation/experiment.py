@@ -23,7 +23,7 @@ from labelsieve.evaluation.options import (
     overruled_task,
 )
 from labelsieve.evaluation.report import report_html, write_report
-from labelsieve.evaluation.simulate import Result
+from labelsieve.evaluation.results import Result
 from labelsieve.inputs.datasets import is_dataset, split_files
 from labelsieve.inputs.files import as_source, load_file
 from labelsieve.inputs.frames import DataFrame, FrameOrigin, Library, Records

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from labelsieve.core.messages import Answer, Prediction, Question
 from labelsieve.embedded.loop import Loop
 from labelsieve.embedded.transport import LocalTransport
 from labelsieve.evaluation.crowd import Crowd, SimulatedModels, answer_delay
+from labelsieve.evaluation.results import Checkpoint, Cleaning, Result, Routed
 from labelsieve.inputs.datasets import is_dataset
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
@@ -30,7 +30,7 @@ from labelsieve.inputs.replay import arrange, check_labels, example_rows
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.ledger import all_histories
 from labelsieve.ledger.store import Span
-from labelsieve.reporting.status import Status, spending
+from labelsieve.reporting.status import spending
 from labelsieve.serving.explanations import field_importances
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
@@ -48,84 +48,6 @@ EVENTS_EXPLAINED = 200
 """On how many events the fields' importances are measured. It gives them to within about three points."""
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    """One point of a learning curve: the spending and the accuracy after some events."""
-
-    events: int
-    labels: int
-    expert_labels: int
-    stream_accuracy: float | None
-    test_accuracy: float | None
-
-
-@dataclass(slots=True)
-class Cleaning:
-    """Counts of the events that labellers answered, by whether their leading answer was right."""
-
-    wrong: int = 0
-    corrected: int = 0
-    """Wrong answers that the expert corrected."""
-    suspected: int = 0
-    """Wrong answers that the learner suspects."""
-    right: int = 0
-    doubted: int = 0
-    """Right answers that the learner suspects."""
-    clean: int = 0
-    """Events whose best label is right at the end."""
-
-    @property
-    def missed(self) -> int:
-        return self.wrong - self.corrected - self.suspected
-
-
-@dataclass(slots=True)
-class Routed:
-    """Counts of the predictions that were marked sure, and of those among them that were right."""
-
-    events: int = 0
-    sure: int = 0
-    sure_and_right: int = 0
-
-    def add(self, scores: Scores, truths: Sequence[str | None]) -> None:
-        self.events += len(truths) - truths.count(None)
-        for said, truth in compress(zip(scores.labels, truths, strict=True), scores.sure):
-            self.sure += truth is not None
-            self.sure_and_right += said == truth
-
-    def describe(self) -> str:
-        share, precision = self.sure / self.events, self.sure_and_right / self.sure
-        return f"{share:.1%} were sure, and {precision:.1%} of those right"
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    """What a simulation measured."""
-
-    events: int
-    labels: int
-    expert_labels: int
-    stream_accuracy: float | None
-    """The accuracy of predictions made before any answer about their event. Examples are left out."""
-    test_accuracy: float | None
-    cost: float
-    sifting: Cleaning
-    status: Status
-    curve: list[Checkpoint] = field(default_factory=list)
-    stream_routing: Routed | None = None
-    test_routing: Routed | None = None
-    calls: int | None = None
-    """The number of calls to the labeller that the task defers to."""
-    late_call_share: float | None = None
-    """The number of those calls for each event in the stream's last quarter."""
-    agreement: float | None = None
-    """The true share of final labels that equal that labeller's, among the events that it would label."""
-    labeller_accuracy: float | None = None
-    """The accuracy in the stream that a call for every event would have had."""
-    importances: dict[str, float] = field(default_factory=dict)
-    """If it was asked for, by field: the mean share of an event's probability that moves without it."""
 
 
 def spread(task: Task, events: int, *, labels: int | None, expert_labels: int | None) -> Task:

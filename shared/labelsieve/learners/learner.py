@@ -10,6 +10,7 @@ from msgspec import structs
 
 from labelsieve.core.batch import Batch, Ints, join
 from labelsieve.core.errors import TaskError
+from labelsieve.core.values import keep_latest
 from labelsieve.features import TFIDF
 from labelsieve.features.pretrained import look_in
 from labelsieve.learners import drift
@@ -97,8 +98,7 @@ class SieveLearner(Learner):
             dated.append(case := given if position == given.position else replace(given, position=position))
             if case.waiting and not case.votes and case.trusted is None:
                 self._waiting[case.key] = case
-                if len(self._waiting) > MAX_WAITING:
-                    del self._waiting[next(iter(self._waiting))]
+                keep_latest(self._waiting, MAX_WAITING)
         self._memory.put(dated)
 
     def observe(self, sample: Batch) -> None:

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from labelsieve.core.errors import InputError
 from labelsieve.evaluation import charts
-from labelsieve.evaluation.simulate import Checkpoint, Result
+from labelsieve.evaluation.results import Checkpoint, Result
 from labelsieve.reporting.headlines import headlines
 from labelsieve.reporting.pages import templates
 from labelsieve.task import Task

@@ -23,7 +23,8 @@ from labelsieve.evaluation.reproduce.published import (
     Ending,
     Errors,
 )
-from labelsieve.evaluation.simulate import Checkpoint, simulate, spread
+from labelsieve.evaluation.results import Checkpoint
+from labelsieve.evaluation.simulate import simulate, spread
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.schema import Schema
 from labelsieve.task import Input, Task
