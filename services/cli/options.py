@@ -43,11 +43,14 @@ def load_task(path: Path) -> Task:
 
 @contextmanager
 def opened(
-    state: Path | None, task_file: Path | None, *, any_owner: bool = False
+    state: Path | None, task_file: Path | None, *, any_owner: bool = False, uses_learner: bool = True
 ) -> Iterator[tuple[Task, Store]]:
-    """Open an existing store. Yields it with the task file's task, or else with the stored task."""
+    """Open an existing store. Yields it with the task file's task, or else with the stored task.
+
+    Checking a learner's options imports the learner, so a command that uses none can leave that out.
+    """
     store: Store
-    task = load_task(task_file) if task_file else None
+    task = (load_task if uses_learner else Task.load)(task_file) if task_file else None
     if state is not None:
         store = SqliteStore(state, create=False)
     elif task is not None:

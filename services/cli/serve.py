@@ -6,11 +6,14 @@ from pathlib import Path
 import click
 
 from labelsieve.core.messages import ROLES
+from labelsieve.task import Task
 
 from .options import FILE, load_task
 
 SERVICES = ("learner", "desk", "producer", "llm-labeller", "label-studio")
 SIMULATORS = {f"{role}-sim": role for role in ROLES}
+CHECKING_LEARNER = ("learner", "desk", "topics")
+"""The other services hold no model, so they start without importing the learner to check its options."""
 KEY_FILES = ("desk.env", "llm.env", "label-studio.env")
 
 
@@ -31,7 +34,7 @@ def serve(service: str, task_file: Path, refuse_keys: bool) -> None:
                 f"{name} is in the task's folder, where every container could read it. "
                 "Move it beside the compose file, or to another folder that KEYS_FOLDER names"
             )
-    task = load_task(task_file)
+    task = load_task(task_file) if service in CHECKING_LEARNER else Task.load(task_file)
     if service in SERVICES:
         import_module(f"..{service.replace('-', '_')}", __package__).serve(task)
     elif service in SIMULATORS:

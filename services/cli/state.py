@@ -32,7 +32,7 @@ _UNUSABLE = "events in the ledger do not have the task's fields"
 @json_option
 def status(state: Path | None, task_file: Path | None, as_json: bool) -> None:
     """Show what is sure in a task, its accuracy, its spending and its labellers."""
-    with opened(state, task_file) as (task, store):
+    with opened(state, task_file, uses_learner=False) as (task, store):
         found = read_status(task, store)
     if as_json:
         click.echo(msgspec.json.encode(found))

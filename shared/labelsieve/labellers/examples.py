@@ -1,10 +1,9 @@
 """The trusted labels that resemble an event, to show a language model how this task is labelled."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.entries import Example
@@ -23,7 +22,7 @@ MAX_HELD = 2000
 MAX_CHARACTERS = 2000
 
 _PIXELS = ImageEncoder(PIXELS)
-_words = CountVectorizer().build_analyzer()
+_WORD = re.compile(r"\w\w+")
 
 
 class NearestExamples:
@@ -74,6 +73,10 @@ class NeighbourIndex:
     """
 
     def __init__(self, keys: list[str], events: Batch) -> None:
+        # Slow to import, and needed only once there are trusted labels.
+        from sklearn.feature_extraction import DictVectorizer
+        from sklearn.feature_extraction.text import TfidfTransformer
+
         self._keys, self._names = keys, events.names
         self._counter, self._weigher = DictVectorizer(), TfidfTransformer()
         self._terms = self._weigher.fit_transform(self._counter.fit_transform(_terms(events)))
@@ -95,7 +98,7 @@ class NeighbourIndex:
 def _terms(events: Batch) -> list[dict[str, int]]:
     rows: list[dict[str, int]] = [{"": 1} for _ in range(len(events))]
     for row, text in zip(rows, events.texts or (), strict=False):
-        row.update(dict.fromkeys(_words(text[:MAX_CHARACTERS]), 1))
+        row.update(dict.fromkeys(_WORD.findall(text[:MAX_CHARACTERS].lower()), 1))
     for name, values in events.categories.items():
         for row, value in zip(rows, values, strict=True):
             row[f"{name}={value}"] = 1
