@@ -19,6 +19,7 @@ from deploy.stack import Service
 from labelsieve import Answer, Event, Question, Task
 from labelsieve.core.messages import Notes, question_id
 from labelsieve.ledger.ledger import Ledger
+from labelsieve.ledger.store import PAGE
 from labelsieve.stores.redis import RedisStore
 
 PARTITIONS = 4
@@ -120,14 +121,16 @@ class Bench:
         path.write_text(TASK.format(name=name, classes=classes, topic=topic, labeller=labeller))
         task, rng, entries = Task.load(path), np.random.default_rng(0), []
         for number in range(answers):
-            event = Event(f"past-{number}", {self.stream.field: self.stream.values[number]})
+            event = Event(f"past-{number}", self.stream.data(number))
             asked = Question(
                 question_id(event.key, "label", 0), "labeller", "label", event, (), 0, 0, (), Notes(0)
             )
             entries += [asked, Answer(asked.id, "labeller", self.noisy_label(number, rng), "past", 0.0)]
         store = self.store(task)
         store.take_over()
-        Ledger(task, store).record(entries)
+        ledger = Ledger(task, store)
+        for start in range(0, len(entries), 2 * PAGE):
+            ledger.record(entries[start : start + 2 * PAGE])
         store.put({"sent_through": b"%d" % len(entries)})
         self.service("topics", path).run()
         return task, path

@@ -32,6 +32,9 @@ class Stream:
         self.classes = sorted(set(self._labels))
         self._encoded = [json.dumps({field: value}, separators=(",", ":")).encode() for value in self.values]
 
+    def data(self, number):
+        return {self.field: self.values[number % len(self.values)]}
+
     def event(self, number):
         return b'{"id":"%d",%s' % (number, self._encoded[number % len(self._encoded)][1:])
 

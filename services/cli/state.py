@@ -84,7 +84,7 @@ def rebuild(
             task = structs.replace(task, learner={"name": learner})
         test = task_held_out(structs.replace(task, held_out=str(test_file))) if test_file else None
         held_out = task_held_out(task) if task.routing.held_out_is_representative or not test else None
-        trainer = Trainer(ledger := Ledger(task, store), held_out, test=test)
+        trainer = Trainer(ledger := Ledger(task, store), held_out, test=test, resume=False)
         trainer.fit()
         if not replacing:
             _check_fit(trainer.certify(), trainer.unusable)

@@ -125,7 +125,7 @@ class TrainerAgent:
         transport = await self._run(self._rebuild, store, changelog)
         await self._run(changelog.reconcile, difference)
         # 3. Nothing is asked until the ledger has all that the other topics have.
-        transport.already_sent, scanned = await self._restore_questions(transport)
+        transport.already_sent, transport.scanned = await self._restore_questions(transport)
         await self._take_amendments(transport)
         async with scanner(self._answers.topic, self._host.health) as answers:
             first, end = (await answers.bounds())[0]
@@ -134,9 +134,8 @@ class TrainerAgent:
             # Start at the earliest cursor: the store may have been restored, or the topic created again.
             async for page in answers.pages(0, max(first, min(read, committed, end)), end):
                 await self._deliver(page, transport, cycle.record_answers, committed)
-        scanned[ANSWERS_READ] = end
         await self._run(cycle.turn, transport.trainer, transport)
-        await self._run(transport.advance, scanned)
+        await self._run(transport.advance, {ANSWERS_READ: end})
         self.reader.skip_to(self._answers, end)
         self._transport = transport
         added = transport.ledger.length - stored

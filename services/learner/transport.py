@@ -40,6 +40,8 @@ class KafkaTransport:
         self.arrived: list[tuple[ConsumerRecord, Answer | Outcome]] = []
         self.already_sent: Collection[str] = ()
         """The ids of the questions that a new trainer found on their topics."""
+        self.scanned: Mapping[str, int] = {}
+        """The cursors of that search. They are stored once the unsent questions have gone out."""
         self.last_reconciled_erasure = ledger.changes.erasure
         """The id of the latest erasure whose tombstones are in the changelog."""
         self._write, self._topics = write, Topics(ledger.task)
@@ -101,6 +103,8 @@ class KafkaTransport:
             self._decisions.publish(self.ledger.events_seen())
         # The changelog comes first, so that a sent question stays charged even if Redis is lost.
         self.changelog.follow(length := self.ledger.length)
+        if self.trainer.awaits_first_fit:
+            return  # The best labels depend on the model's verdicts.
         sent_until, (sent_before, restored) = self.changelog.cursors.sent_until, self._sent_before
         while self._sent_through < length or self._labels_revised:
             page = self.store.read(self._sent_through)[: length - self._sent_through]
@@ -125,14 +129,17 @@ class KafkaTransport:
                 self._send_trusted(renamed)
             self._sent_through, self._labels_revised = self._sent_through + len(page), []
             self.advance({SENT: self._sent_through})
-        self.already_sent = ()
+        if self.scanned:
+            self.advance(self.scanned)
+        self.already_sent, self.scanned = (), {}
         self.changelog.cursors = structs.replace(self.changelog.cursors, sent_until=sent_until)
 
     def report(self) -> None:
         """Store the trainer's report when it is due, and note the labels that the model has since revised."""
         self._closing_segments.run(self._close_segments)
         self._trimming.run(self._trim_topics)
-        if self.trainer.save(paced=True):
+        # Scorers that have no model wait for the first report.
+        if not self.trainer.awaits_first_fit and self.trainer.save(paced=True):
             verdicts = {key: verdict.label for key, verdict in self.trainer.verdicts().items()}
             classes, sent = set(self.ledger.classes.names), self._labels_sent
             self._labels_revised = [key for key, label in verdicts.items() if sent.get(key) != label]

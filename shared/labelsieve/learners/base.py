@@ -181,7 +181,7 @@ class Model(ABC):
 class Learner(ABC):
     """Turns labelled events into a model, verdicts on the answers, and new questions.
 
-    A learner stores nothing. After a restart it is given the whole ledger again.
+    A learner stores nothing itself. After a restart it is given the whole ledger again.
     """
 
     options_type: ClassVar[type[Struct]]
@@ -195,6 +195,8 @@ class Learner(ABC):
     """The most candidates that `plan` is shown. When there are more, the oldest are dropped."""
     tuner: "Tuner | None" = None
     """What tunes its encoder, if anything does. The trainer stores the result, as it is slow to make."""
+    waits_for_model = True
+    """Whether `fit` waits for a background fit when there is no model to go on with. The trainer sets it."""
 
     @abstractmethod
     def __init__(self, options: Any, rng: np.random.Generator) -> None: ...
@@ -249,6 +251,16 @@ class Learner(ABC):
         """From now on, leave slow work to this executor, and let a later `model` take up its result.
 
         `model` may return `standing`, which scorers already have, until it has fitted one of its own.
+        """
+
+    def checkpoint(self) -> tuple[dict[str, Any], Arrays] | None:
+        """What `resume` needs, in the form of `Model.dump`. None if fitting from nothing is quick enough."""
+        return None
+
+    def resume(self, settings: dict[str, Any], arrays: Arrays) -> None:  # noqa: B027
+        """Take an earlier learner's `checkpoint`, to save time in the first fit.
+
+        The whole ledger is still given afterwards. It is the truth, and may be older or newer than this.
         """
 
     def is_behind(self) -> bool:

@@ -6,13 +6,15 @@ them also calibrates the probabilities.
 
 from collections.abc import Mapping
 from copy import copy
+from typing import Any
 
 import numpy as np
 
-from labelsieve.core.batch import Floats, Ints
+from labelsieve.core.batch import Arrays, Floats, Ints
 from labelsieve.core.errors import TaskError
-from labelsieve.learners.classifiers.base import Classifier, Geometry, TrainingSet
+from labelsieve.learners.classifiers.base import Classifier, Geometry, TrainingSet, nested, under
 from labelsieve.learners.copies import first_of_each
+from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.options import Options
 from labelsieve.learners.probabilities import normalised, softmax
 
@@ -63,6 +65,25 @@ class Committee:
         if self.weights.keys() != self.members.keys():
             total = max(1.0, sum(self.weights.values()))
             self.weights = dict.fromkeys(self.members, total / len(self.members))
+
+    def checkpoint(self) -> tuple[dict[str, Any], Arrays]:
+        """What `resume` needs beside the model."""
+        arrays: dict[str, Any] = {}
+        for name, member in self.members.items():
+            arrays |= nested(name, member.checkpoint()) if member.resumable else {}
+        return self._dropped_until, arrays
+
+    def resume(
+        self, data: TrainingSet, model: CommitteeModel, settings: dict[str, Any], arrays: Arrays
+    ) -> None:
+        """Take up the members and weights of this model, which was fitted on the same data."""
+        self.members = {name: self._types[name](self._options) for name in model.predictors}
+        self.weights, self._dropped_until = dict(model.weights), settings
+        for name, member in self.members.items():
+            if member.resumable:
+                member.resume(data, model.predictors[name], under(name, arrays))
+            else:
+                member.fit(data)
 
     def update(self, data: TrainingSet, changed: Ints) -> None:
         for member in self.members.values():

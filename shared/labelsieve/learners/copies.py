@@ -48,8 +48,8 @@ class Copies:
     ratio: float
 
     @classmethod
-    def find(cls, events: Batch, typical: Batch) -> Self:
-        """Group these events. `typical` has the events by which to scale the features."""
+    def find(cls, events: Batch, typical: Batch, groups: Ints | None = None) -> Self:
+        """Group these events, unless their `groups` are known. The features are scaled by `typical`."""
         # A copy is often made later. So times are ignored, if the other fields can tell events apart.
         times = [name for name in events.names if name.endswith(TIME_SUFFIXES)]
         if times and (events.texts is not None or not _repeat_by_chance(events.without(times))):
@@ -59,6 +59,8 @@ class Copies:
         ratio = (
             TEXT_RATIO if "text" in space.encoders else 0.0 if _repeat_by_chance(events) else NUMBERS_RATIO
         )
+        if groups is not None:
+            return cls(groups, space, space.transform(events.pick(range(len(events))[-RECENT_ROWS:])), ratio)
         points, pairs = space.transform(events), []
         for rows in _blocks(points.dense, np.arange(len(events))):
             block = points.take(rows)

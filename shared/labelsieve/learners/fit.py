@@ -9,15 +9,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from labelsieve.core.batch import Batch, Bools, Floats, Ints
+from labelsieve.core.batch import Arrays, Batch, Bools, Floats, Ints
 from labelsieve.core.classes import Classes
 from labelsieve.features import TFIDF
 from labelsieve.features.imputation import HotDeckImputer
 from labelsieve.features.space import FeatureSpace
 from labelsieve.learners import drift, reliability
-from labelsieve.learners.classifiers.base import Geometry, TrainingSet
+from labelsieve.learners.classifiers.base import Geometry, TrainingSet, nested, under
 from labelsieve.learners.committee import STEPS, Committee
 from labelsieve.learners.copies import Copies
 from labelsieve.learners.memory import LabelledEvents
@@ -46,6 +47,8 @@ Missing it then costs more, in proportion to its rarity and up to `MAX_RARE_COST
 RARITY_SAMPLE = 1000
 BACKGROUND_ROWS = 300
 """A refit of at most this many rows is quick enough to run in the caller's thread."""
+_JUDGED = ("labels", "confidence", "outliers")
+"""The columns of the training set that follow from judging the answers."""
 
 
 class Fit:
@@ -137,6 +140,30 @@ class Fit:
         if self._options.encoder != TFIDF and len(self.rows) > BACKGROUND_ROWS:
             self._student = Student.fit(self.data, self.model)
             self._build_model()
+        return self
+
+    def checkpoint(self) -> tuple[dict[str, Any], Arrays]:
+        """All that `run` and `update` have worked out, for `resume`. A tuned committee is not included."""
+        (model, model_arrays), (committee, members) = self.model.dump(), self.committee.checkpoint()
+        columns = {name: getattr(self.data, name) for name in (*_JUDGED, "groups")}
+        arrays = {**nested("model", model_arrays), **nested("members", members), **nested("data", columns)}
+        arrays |= {**nested("noise", self.noise.checkpoint()), "unforeseen": self.unforeseen}
+        timelines = self.timeline, self.proposed_timeline
+        return {"model": model, "committee": committee, "timelines": timelines}, arrays
+
+    def resume(self, settings: dict[str, Any], arrays: Arrays) -> "Fit":
+        """In place of `run`, take up the `checkpoint` of a fit on the same rows."""
+        model = CommitteeModel.load(settings["model"], under("model", arrays))
+        self._imputer, self._costs, self._novelty = model.imputer, model.costs, model.novelty
+        self._student, self.unforeseen = model.student, arrays["unforeseen"]
+        self.timeline, self.proposed_timeline = msgspec.convert(settings["timelines"], list[Timeline])
+        self.noise.resume(under("noise", arrays))
+        columns: dict[str, Any] = dict(under("data", arrays))
+        self.data = replace(self.data, timeline=self.timeline, noise=self._noise(), **columns)
+        self._copies = Copies.find(self.rows.events, self.data.typical(), self.data.groups)
+        self.committee.resume(self.data, model, settings["committee"], under("members", arrays))
+        self._judge_all()
+        self._build_model()
         return self
 
     def update(self, rows: LabelledEvents, changed: Ints) -> None:
@@ -240,7 +267,7 @@ class Fit:
     def _set_labels(self, rows: Ints | slice, *values: np.ndarray) -> None:
         """Replace the labels, the confidences and the outlier marks of these rows of the training set."""
         columns: dict[str, Any] = {}
-        for name, new in zip(("labels", "confidence", "outliers"), values, strict=True):
+        for name, new in zip(_JUDGED, values, strict=True):
             old = getattr(self.data, name)
             columns[name] = np.concatenate([old, np.zeros(len(self.rows) - len(old), old.dtype)])
             columns[name][rows] = new

@@ -1,14 +1,16 @@
 """The default learner, `sieve`. It collects cases, decides when to refit, and answers the loop's calls."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Executor, Future
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
-from labelsieve.core.batch import Batch, Ints, join
+from labelsieve.core.batch import Arrays, Batch, Ints, join
 from labelsieve.core.errors import TaskError
 from labelsieve.core.values import keep_latest
 from labelsieve.features import TFIDF
@@ -16,9 +18,10 @@ from labelsieve.features.pretrained import look_in
 from labelsieve.learners import drift
 from labelsieve.learners.base import Allowance, Case, Insight, Learner, Model, Plan, Verdict
 from labelsieve.learners.classifiers import classifier_type, registered
+from labelsieve.learners.classifiers.base import nested, under
 from labelsieve.learners.committee import Committee
 from labelsieve.learners.fit import BACKGROUND_ROWS, Fit
-from labelsieve.learners.memory import SAMPLE_SIZE, LabelMemory, UnlabelledSample
+from labelsieve.learners.memory import SAMPLE_SIZE, LabelledEvents, LabelMemory, UnlabelledSample
 from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.options import Options
 from labelsieve.learners.policy import reasons, reviews
@@ -46,6 +49,8 @@ ANSWERS_TO_RECOVER = 50
 """After a sudden change, the reported drift falls by a factor of e over this many answers."""
 SECOND_CHANCE = 0.05
 """The share of questions that stay open to labellers who seem to guess, as they may have improved."""
+
+log = logging.getLogger(__name__)
 
 
 class SieveLearner(Learner):
@@ -88,6 +93,8 @@ class SieveLearner(Learner):
         self._verdicts: tuple[Model, Verdicts] | None = None
         self._outdated = False
         """Whether the present fit could not take some changes, and serves only until the next refit."""
+        self._checkpoint: tuple[dict[str, Any], Arrays] | None = None
+        """What the first fit may resume from."""
 
     def learn(self, cases: Sequence[Case], classes: tuple[str, ...]) -> None:
         self._memory.classes, dated = classes, []
@@ -107,6 +114,19 @@ class SieveLearner(Learner):
     def refit_in(self, executor: Executor, standing: Model | None = None) -> None:
         self._executor, self._standing = executor, standing
 
+    def checkpoint(self) -> tuple[dict[str, Any], Arrays] | None:
+        # A small fit takes only seconds, and a tuned encoder must be compared with the frozen one afresh.
+        if (fit := self._fit) is None or len(fit.rows) <= REFIT_AT_MOST or self.tuner:
+            return None
+        (settings, arrays), (rows, labels) = fit.checkpoint(), self._memory.checkpoint(fit.rows)
+        # A refit that is under way would be lost in a restart, so it counts as still due.
+        changes = REFIT_AT_MOST if self._refit else self._changes
+        return settings | {"rows": rows, "changes": changes}, {**arrays, **nested("rows", labels)}
+
+    def resume(self, settings: dict[str, Any], arrays: Arrays) -> None:
+        self._memory.expected = dict.fromkeys(settings["rows"]["keys"])
+        self._checkpoint = settings, arrays
+
     def finish(self) -> None:
         self.fit()
         self._take_refit(wait=True)
@@ -123,9 +143,12 @@ class SieveLearner(Learner):
         return self._fit.model if self._fit else self._standing
 
     def is_behind(self) -> bool:
-        return self._outdated if self._fit else self._standing is not None
+        return self._outdated if self._fit else self._standing is not None or self._refit is not None
 
     def fit(self) -> None:
+        if checkpoint := self._checkpoint:
+            self._checkpoint = None
+            self._resume(*checkpoint)
         before, changed = self._memory.rows, self._memory.catch_up()
         if (rows := self._memory.rows) is not before:
             self._unfitted.append(changed)
@@ -142,12 +165,38 @@ class SieveLearner(Learner):
             self._start_refit()
             if self._refit and self._fit is None and len(rows) <= REFIT_AT_MOST:
                 futures.wait([self._refit], FIRST_FIT_SECONDS)
-            self._take_refit(wait=self._fit is None and self._standing is None)
+            self._take_refit(wait=self.waits_for_model and self.model() is None)
         if self._fit or self._refit is None:
             self._standing = None
         if self.tuner and (fit := self._fit) and (self.tuner.collect() or fit is not self._offered):
             self._offered = fit
             self.tuner.consider(fit.data, fit.rows.classes)
+
+    def _resume(self, settings: dict[str, Any], arrays: Arrays) -> None:
+        """Make the first fit from a checkpoint and the changes since, unless the ledger is too different."""
+        if (found := self._memory.resume(settings["rows"], under("rows", arrays))) is None:
+            return
+        (rows, changed), self._outdated = found, True
+        if len(changed) > REFIT_AT_MOST or not self._memory.rows.answers.labelled.any():
+            return
+        resumed, fresh = self._new_fit(rows), self._new_fit(self._memory.rows)
+
+        def work() -> Fit:
+            try:
+                return resumed.resume(settings, arrays)
+            except Exception as error:  # A classifier of another package may have changed or gone.
+                log.warning("the checkpoint cannot be used (%s); fitting from nothing", type(error).__name__)
+                return fresh.run()
+
+        self._unfitted, self._changes = [changed], settings["changes"] + len(changed)
+        self._texts_fitted = self._sample.texts_seen
+        if self._executor:
+            self._refit = self._executor.submit(work)
+            futures.wait([self._refit], FIRST_FIT_SECONDS)
+        else:
+            self._refit = Future()
+            self._refit.set_result(work())
+        self._take_refit(wait=self.waits_for_model and self.model() is None)
 
     def _can_update(self, fit: Fit, changed: Ints) -> bool:
         """Whether the changes are few enough to add to this fit, instead of fitting from nothing."""
@@ -168,11 +217,14 @@ class SieveLearner(Learner):
             due or fit.proposed_timeline != fit.timeline or new_texts >= max(self._sample.size / 2, NEW_TEXTS)
         )
 
-    def _start_refit(self) -> None:
-        rows, previous = self._memory.rows, None if self._outdated else self._fit
+    def _new_fit(self, rows: LabelledEvents) -> Fit:
+        previous = None if self._outdated else self._fit
         committee = previous.committee.successor() if previous else Committee(self._types, self._options)
         tuned, rng = self.tuner.tuned if self.tuner else None, self._rng.spawn(1)[0]
-        fit = Fit(rows, self._sample.events(), committee, self._options, rng, previous, tuned)
+        return Fit(rows, self._sample.events(), committee, self._options, rng, previous, tuned)
+
+    def _start_refit(self) -> None:
+        fit = self._new_fit(rows := self._memory.rows)
         self._unfitted, self._changes, self._texts_fitted = [], 0, self._sample.texts_seen
         if self._executor and len(rows) > BACKGROUND_ROWS:
             self._refit = self._executor.submit(fit.run)

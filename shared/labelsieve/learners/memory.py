@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from labelsieve.core.batch import EMPTY, Batch, Bools, Floats, Ints, join
+from labelsieve.core.batch import EMPTY, Arrays, Batch, Bools, Floats, Ints, join
 from labelsieve.learners.base import Case
 from labelsieve.learners.probabilities import normalised
 
@@ -60,6 +61,14 @@ class Answers:
         table[rows, self.trusted[rows]] = 1
         return table
 
+    def differing(self, earlier: "Answers") -> Ints:
+        """The rows that are new since these earlier answers, or that have other labels."""
+        known, width = len(earlier.trusted), 1 + max(a.labellers.max(initial=0) for a in (self, earlier))
+        votes = ((a.rows * width + a.labellers) * self.classes + a.labels for a in (self, earlier))
+        revoted = np.setxor1d(*votes) // (width * self.classes)
+        retrusted = np.flatnonzero(self.trusted[:known] != earlier.trusted)
+        return np.unique(np.concatenate([revoted, retrusted, np.arange(known, len(self.trusted))]))
+
     def take(self, rows: Ints) -> "Answers":
         places = np.full(len(self.trusted), -1)
         places[rows] = np.arange(len(rows))
@@ -98,6 +107,8 @@ class LabelMemory:
         self._changed: set[int] = set()
         self._arrived: list[Batch] = []
         self._labellers: dict[str, int] = {}
+        self.expected: dict[str, None] = {}
+        """The keys of a checkpoint's rows, in order. Each gets a row even if its labels were undone."""
 
     def put(self, cases: Sequence[Case]) -> None:
         events = []
@@ -108,13 +119,46 @@ class LabelMemory:
                 if (old.votes, old.trusted, old.audited) != (case.votes, case.trusted, case.audited):
                     self._changed.add(row)
                 self.cases[row] = bare
-            elif case.votes or case.trusted is not None:
+            elif case.votes or case.trusted is not None or case.key in self.expected:
                 self.row_of[case.key] = len(self.cases)
                 self._changed.add(len(self.cases))
                 self.cases.append(bare)
                 events.append(case.event)
         if events:
             self._arrived.append(_bare(join(events)))
+
+    def checkpoint(self, rows: LabelledEvents) -> tuple[dict[str, Any], Arrays]:
+        """One of this memory's snapshots without its events, which the ledger has."""
+        keys = [case.key for case in self.cases[: len(rows)]]
+        arrays = {name: getattr(rows.answers, name) for name in ("trusted", "rows", "labellers", "labels")}
+        arrays |= {"positions": rows.positions, "audited": rows.audited}
+        return {"keys": keys, "classes": rows.classes, "labellers": rows.labellers}, arrays
+
+    def resume(self, settings: dict[str, Any], arrays: Arrays) -> tuple[LabelledEvents, Ints] | None:
+        """In place of the first `catch_up`, number the rows and the labellers as a checkpoint does.
+
+        Returns its snapshot and the rows that have changed since, or None if it has other events or classes.
+        """
+        expected, self.expected = self.expected, {}
+        if tuple(settings["classes"]) != self.classes or not expected.keys() <= self.row_of.keys():
+            return None
+        order = [self.row_of[key] for key in expected | self.row_of]
+        self.cases, self._arrived = (
+            [self.cases[row] for row in order],
+            [_bare(join(self._arrived).pick(order))],
+        )
+        self.row_of = {case.key: row for row, case in enumerate(self.cases)}
+        self._labellers = {name: number for number, name in enumerate(settings["labellers"])}
+        self.catch_up()
+        positions, audited, now = arrays["positions"], arrays["audited"], self.rows
+        # The ledger dates an event by its question, and the checkpoint by its arrival.
+        now.positions[: len(positions)] = positions
+        answers = Answers(
+            arrays["trusted"], arrays["rows"], arrays["labellers"], arrays["labels"], len(self.classes)
+        )
+        events, labellers = now.events.span(0, len(positions)), tuple(settings["labellers"])
+        changed = np.union1d(now.answers.differing(answers), np.setxor1d(now.audited, audited))
+        return LabelledEvents(events, positions, answers, self.classes, labellers, audited), changed
 
     def catch_up(self) -> Ints:
         """Bring the snapshot `rows` up to date, and return the numbers of the rows that changed."""

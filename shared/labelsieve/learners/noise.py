@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy import sparse
 
-from labelsieve.core.batch import Bools, Floats, Ints
+from labelsieve.core.batch import Arrays, Bools, Floats, Ints
 from labelsieve.learners.memory import Answers
 from labelsieve.learners.probabilities import TINY, gini_impurity, normalised, softmax
 
@@ -80,6 +80,13 @@ class NoiseModel:
         """The chance of each wrong answer (column) for each true class (row), over the pooled error rate."""
         self._support: Floats = np.zeros(classes)
         """For each class, the sum of the confidences of the rows with that label."""
+
+    def checkpoint(self) -> Arrays:
+        return {name: np.asarray(value) for name, value in vars(self).items()}
+
+    def resume(self, arrays: Arrays) -> None:
+        for name in vars(self):
+            setattr(self, name, arrays[name] if arrays[name].ndim else arrays[name].item())
 
     def reliability(self, labellers: Ints) -> Floats:
         """The share of right answers of each of these labellers. A new one gets the pooled share."""

@@ -1,7 +1,7 @@
 """One event's history: the ledger's entries about it, and the labels and open questions that they give."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.classes import Classes, fold_label, tidy
@@ -237,9 +237,19 @@ class History:
         """What this event adds to the store's counters, which are the sums over all events."""
         if self.erased:
             return Counter(self.erased.counts)
-        tally = Counter(f"{example.source}s" for example in self._supplied)
-        tally.update(ANSWERS_PREFIX + name for name in {label.labeller for label in self.imports})
-        tally.update(f"{question.purpose}_questions" for question in self.questions.values())
+        standing = self._counted(
+            {(answer.question, answer.labeller): answer for answer in self.standing}.values()
+        )
+        tally = Counter(
+            [
+                *[f"{example.source}s" for example in self._supplied],
+                *{ANSWERS_PREFIX + label.labeller for label in self.imports},
+                *[f"{question.purpose}_questions" for question in self.questions.values()],
+                *["second_opinions"] * (self.rounds("label") - 1),
+                *[TRUSTED_PREFIX + name for name in self._trusted_names()],
+                *standing,
+            ]
+        )
         if self._withdrawn or self.examples:
             tally.update(
                 f"retracted_{q.role}_questions" for q in self.questions.values() if self.is_withdrawn(q)
@@ -247,19 +257,14 @@ class History:
             tally[f"{WITHDRAWN_PREFIX}outcomes"] = len(self._withdrawn - self.questions.keys())
         for call in self.calls:
             tally.update({f"{CALLS_PREFIX}{call.to}:{name}": n for name, n in self._usage(call).items()})
-        tally["second_opinions"] = max(0, self.rounds("label") - 1)
-        counts = self._count(
-            list({(answer.question, answer.labeller): answer for answer in self.standing}.values())
-        )
-        withdrawn = self._count([answer for answer in self.answers if not answer.undo]) - counts
-        tally.update(counts)
-        tally.update({WITHDRAWN_PREFIX + name: n for name, n in withdrawn.items()})
-        tally.update(TRUSTED_PREFIX + name for name in self._trusted_names())
+        if len(self._replies) > 1 or not self.standing:
+            withdrawn = Counter(self._counted([a for a in self.answers if not a.undo])) - Counter(standing)
+            tally.update({WITHDRAWN_PREFIX + name: n for name, n in withdrawn.items()})
         if trusted := self.trusted():
             # Counted without the task's classes, so that the sum holds when those change.
             said = Counter(fold_label(a.label) for a in self.said_by("labeller") if a.label is not None)
             overruled = bool(said) and said.most_common(1)[0][0] != fold_label(trusted[0])
-            tally["overturned"] = bool(counts["reviews_answered"]) and overruled
+            tally["overturned"] = "reviews_answered" in standing and overruled
             outcomes = [example for example in self.examples if example.source == "outcome"]
             by_expert = bool(outcomes[-1].by) if outcomes else trusted[1] == "expert"
             tally["corrected"] = by_expert and overruled and not tally["overturned"]
@@ -295,15 +300,14 @@ class History:
     def _latest_imports(self) -> dict[str, Example]:
         return {label.labeller: label for label in self.imports}
 
-    def _count(self, answers: Sequence[Answer]) -> Counter[str]:
-        counts = Counter(f"{self.role_of(answer)}_answers" for answer in answers)
-        counts.update(
-            (ABSTENTIONS_PREFIX if a.label is None else ANSWERS_PREFIX) + a.labeller for a in answers
-        )
-        counts["abstentions"] = sum(answer.label is None for answer in answers)
-        answered = {answer.question for answer in answers}
-        counts.update(f"{self.questions[question].purpose}s_answered" for question in answered)
-        return counts
+    def _counted(self, answers: Collection[Answer]) -> list[str]:
+        """The counters that these answers add to, each named once for every 1 that it gains."""
+        return [
+            *[f"{self.role_of(answer)}_answers" for answer in answers],
+            *[(ABSTENTIONS_PREFIX if a.label is None else ANSWERS_PREFIX) + a.labeller for a in answers],
+            *["abstentions" for answer in answers if answer.label is None],
+            *[f"{self.questions[asked].purpose}s_answered" for asked in {a.question for a in answers}],
+        ]
 
 
 def _set_aside(entries: Sequence[Entry]) -> tuple[list[SetAside], list[Answer | Example]]:

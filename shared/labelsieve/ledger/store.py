@@ -83,6 +83,10 @@ class Store(ABC):
     def get(self, name: str) -> bytes | None: ...
 
     @abstractmethod
+    def names(self, prefix: str) -> list[str]:
+        """The names of the values that start with this prefix."""
+
+    @abstractmethod
     def claim(self, name: str, value: bytes) -> bytes:
         """Set a named value unless it has one, and return the stored value. It needs no `take_over`."""
 

@@ -30,7 +30,8 @@ def unarchive(packed: bytes) -> dict[str, np.ndarray]:
 class Parts:
     """Remembers the parts of a model that were last written or read, so that unchanged ones are skipped."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = PREFIX) -> None:
+        self._prefix = prefix
         self._held: dict[str, tuple[str, Arrays]] = {}
 
     @property
@@ -51,7 +52,7 @@ class Parts:
             same = list(old) == list(group) and all(map(operator.is_, old.values(), group.values()))
             self._held[name] = (digest := old_digest if same else _digest(group)), group
             if digest != old_digest:
-                values[PREFIX + name] = archive(group)
+                values[self._prefix + name] = archive(group)
         return rest, values
 
     def fetch(self, store: Store, digests: Mapping[str, str]) -> Arrays | None:
@@ -59,7 +60,7 @@ class Parts:
         self._held = {name: part for name, part in self._held.items() if name in digests}
         for name, digest in digests.items():
             if name not in self._held or self._held[name][0] != digest:
-                arrays = unarchive(packed) if (packed := store.get(PREFIX + name)) else {}
+                arrays = unarchive(packed) if (packed := store.get(self._prefix + name)) else {}
                 self._held[name] = _digest(arrays), arrays
         if self.digests != digests:
             return None

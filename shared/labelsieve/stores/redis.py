@@ -182,6 +182,12 @@ class RedisStore(Store):
             value: bytes | None = self._client.hget(self._named, name)
         return value
 
+    def names(self, prefix: str) -> list[str]:
+        with redis_errors():
+            return [
+                name for name in map(bytes.decode, self._client.hkeys(self._named)) if name.startswith(prefix)
+            ]
+
     def claim(self, name: str, value: bytes) -> bytes:
         with redis_errors():
             self._client.hsetnx(self._named, name, value)

@@ -147,6 +147,9 @@ class SqliteStore(Store):
         rows = self._query("SELECT value FROM named WHERE name = ?", name)
         return bytes(rows[0][0]) if rows else None
 
+    def names(self, prefix: str) -> list[str]:
+        return [name for (name,) in self._query("SELECT name FROM named") if name.startswith(prefix)]
+
     def claim(self, name: str, value: bytes) -> bytes:
         with self._transaction():
             self._db.execute("INSERT OR IGNORE INTO named VALUES (?, ?)", (name, value))

@@ -42,6 +42,10 @@ def turn(trainer: Trainer, transport: Transport, *, final: bool = False) -> None
     trainer.purge()
     # 3. Fit the model.
     trainer.fit()
+    if trainer.awaits_first_fit:
+        # That takes minutes on a long ledger. Answers are made safe meanwhile, and scorers keep their model.
+        transport.send([])
+        return
     # 4. Work out from the audits which of its predictions are sure.
     release = trainer.certify()
     # 5. Publish the release.

@@ -32,6 +32,7 @@ class KeptEncodings:
         models = {kind: model for kind in used if (model := kind.pretrained(self.names))}
         self.model_names = [model.name for model in models.values()]
         self._vectors = [_KeptVectors(kind, model, store) for kind, model in models.items()]
+        self.signatures = [vectors.signature for vectors in self._vectors]
         self.tuned: TunedEncoder | None = None
         if task.learner.get("fine_tune") and (stored := store.get(_TUNED)):
             name, files, labels = msgspec.msgpack.decode(stored, type=_StoredTuning)
@@ -75,8 +76,10 @@ class _KeptVectors:
         encoder.add_source(self._kept)
         self._entry = np.dtype([("key", "V16"), ("vector", "f2", encoder.width)])
         # A name may come to mean another model, so the model is known by what it says.
-        self._model = np.signbit(encoder.encode([encoder.probe])).tobytes()
-        for page in range(store.number(f"{self._name}_pages") if store.get(self._name) == self._model else 0):
+        self.signature = np.signbit(encoder.encode([encoder.probe])).tobytes()
+        for page in range(
+            store.number(f"{self._name}_pages") if store.get(self._name) == self.signature else 0
+        ):
             entries = np.frombuffer(store.get(f"{self._name}:{page}") or b"", self._entry)
             self._kept.vectors.update(zip(entries["key"].tolist(), entries["vector"], strict=True))
         self._saved = len(self._kept.vectors)
@@ -98,7 +101,9 @@ class _KeptVectors:
             page, unsaved = self._saved // PAGE, islice(vectors.items(), self._saved // PAGE * PAGE, None)
             while entries := list(islice(unsaved, PAGE)):
                 packed = np.array(entries, self._entry).tobytes()
-                store.put({f"{name}:{page}": packed, f"{name}_pages": b"%d" % (page + 1), name: self._model})
+                store.put(
+                    {f"{name}:{page}": packed, f"{name}_pages": b"%d" % (page + 1), name: self.signature}
+                )
                 page += 1
             self._saved = len(vectors)
 

@@ -1,7 +1,9 @@
 """Limiting how much of the trainer's time a recurring job takes."""
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class Pacer:
@@ -29,3 +31,15 @@ class Pacer:
             job()
             self.stop()
         return due
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the cyclic garbage collector. Left on, it takes a third of the time to read a long ledger."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

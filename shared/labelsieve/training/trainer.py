@@ -28,11 +28,12 @@ from labelsieve.serving.release import Release
 from labelsieve.serving.shortlist import Shortlist
 from labelsieve.serving.storage import ReleaseWriter
 from labelsieve.training import kept_models
+from labelsieve.training.checkpoint import Checkpoint
 from labelsieve.training.fitter import Fitter
 from labelsieve.training.groups import UnfamiliarEvents
 from labelsieve.training.labels import VERDICTS_ENTRY, best_label, read_verdicts
 from labelsieve.training.monitor import Monitor
-from labelsieve.training.pacing import Pacer
+from labelsieve.training.pacing import Pacer, collector_paused
 from labelsieve.training.purge import Eraser
 from labelsieve.training.report import read_report
 from labelsieve.training.sample import KeptSample
@@ -55,10 +56,12 @@ class Trainer:
         test: Labelled | None = None,
         stream_length: int | None = None,
         continuous: bool = False,
+        resume: bool = True,
     ) -> None:
         """Models are measured on `test`, or else on the task's `held_out` events, or else by audits.
 
         A `continuous` trainer, as on Kafka, does slow fits in the background so that no answer waits.
+        Without `resume`, the first fit starts from nothing even if the store has a checkpoint.
         """
         from labelsieve.training.encodings import KeptEncodings  # Slow to import.
 
@@ -80,13 +83,19 @@ class Trainer:
         self._beyond_refit: set[int] = set()
         """The versions of kept models whose labels have all been erased."""
         self._pacers = Pacer(2, share=0.05), Pacer(5, share=0.02), Pacer(1, share=0.05), Pacer(60, share=0.01)
+        self._checkpoint = Checkpoint(task, store, self._encodings.signatures)
+        self._checkpointing = Pacer(10, share=0.02)
         self._fitter = self._new_fitter()
+        if resume:
+            self._checkpoint.load_into(self._fitter.learner)
         if continuous:
             self._fitter.refit_in_background(self._writer.stored())
-        for update in ledger.replay():
-            self._asker.replay(update)
-            self._certifier.track(update.histories)
-            self._learn(update.histories)
+            self._fitter.learner.waits_for_model = False
+        with collector_paused():
+            for update in ledger.replay():
+                self._asker.replay(update)
+                self._certifier.track(update.histories)
+                self._learn(update.histories)
 
     # What comes in.
 
@@ -147,6 +156,7 @@ class Trainer:
         self._certifier.forget_erased()
         # 2. Replace all that was made from them. A learner keeps rows and words of what it has seen.
         kept_models.drop_weights(self._ledger.store)
+        self._checkpoint.delete()
         self._encodings.forget_erased(self._ledger)
         self._pinned = None
         self._relearn()
@@ -213,7 +223,7 @@ class Trainer:
         return asked
 
     def save(self, *, paced: bool = False) -> bool:
-        """Store the report, the groups of unfamiliar events and the sample. Returns whether the report went.
+        """Store the report, the unfamiliar events, the sample and the checkpoint. True if the report went.
 
         With `paced`, each is stored only now and then, so that together they take little of the time.
         """
@@ -224,6 +234,7 @@ class Trainer:
             lambda: self._unfamiliar.regroup(ledger, self._fitter.model, self._encodings.names), now=not paced
         )
         sampling.run(self._sample.save, now=not paced)
+        self._checkpointing.run(lambda: self._checkpoint.save(self._fitter.learner), now=not paced)
         return reporting.run(self._save_report, now=not paced)
 
     def close(self) -> None:
@@ -236,6 +247,11 @@ class Trainer:
     def cascade(self) -> Cascade | None:
         """Where hosts hand in deferred events and collect their labels, if the task defers."""
         return self._asker.cascade
+
+    @property
+    def awaits_first_fit(self) -> bool:
+        """Whether a continuous trainer that found no stored model is still fitting one."""
+        return self._fitter.model is None and self._fitter.learner.is_behind()
 
     @property
     def schema(self) -> Schema:

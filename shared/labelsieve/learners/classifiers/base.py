@@ -130,6 +130,8 @@ class Classifier(ABC):
     """Whether `update` learns new answers. If not, the classifier learns them at the next refit."""
     follows_time: ClassVar[bool] = False
     """Whether, under drift, it scores an old row by the answers from that row's own time."""
+    resumable: ClassVar[bool] = False
+    """Whether `resume` restores all that `fit` sets. If not, a new trainer fits the classifier again."""
 
     predictor: FittedClassifier
     logits: Floats
@@ -156,6 +158,14 @@ class Classifier(ABC):
             # The predictor has seen a new row's earlier copies, so the row takes their held-out logits.
             logits[known:] = logits[np.where(data.groups < known, data.groups, np.arange(len(data)))[known:]]
             self.logits = logits
+
+    def checkpoint(self) -> Arrays:
+        """What `resume` needs beside the predictor."""
+        return {"logits": self.logits}
+
+    def resume(self, data: TrainingSet, predictor: Any, arrays: Arrays) -> None:
+        """Take up the state in which another process left this classifier, on the same data."""
+        self.predictor, self.logits = predictor, arrays["logits"]
 
     def logits_as_served(self, rows: Ints) -> Floats:
         """These rows' `logits`, without any adjustment that `predictor` does not make too."""

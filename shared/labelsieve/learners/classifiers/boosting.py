@@ -22,6 +22,7 @@ ABSENT = -10.0
 
 class Boosting(Classifier):
     predictor_type = Trees
+    resumable = True
 
     def suits(self, data: TrainingSet) -> bool:
         return suits_trees(data) and data.classes <= MAX_CLASSES

@@ -26,6 +26,7 @@ class ForestPredictor(Trees):
 
 class Forest(Classifier):
     predictor_type = ForestPredictor
+    resumable = True
 
     def suits(self, data: TrainingSet) -> bool:
         return suits_trees(data)

@@ -72,6 +72,7 @@ class LinearPredictor(FittedClassifier):
 
 class Linear(Classifier):
     predictor_type = LinearPredictor
+    resumable = True
 
     def suits(self, data: TrainingSet) -> bool:
         wide = any(len(set(values)) > FEW_VALUES for values in data.events.categories.values())

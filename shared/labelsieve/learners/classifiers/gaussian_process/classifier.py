@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from labelsieve.core.batch import Floats, Ints
+from labelsieve.core.batch import Arrays, Floats, Ints
 from labelsieve.features import TFIDF
 from labelsieve.features.space import FeatureSpace, Points, kernel
 from labelsieve.learners.classifiers.base import Classifier, Geometry, TrainingSet
@@ -49,7 +49,7 @@ class GaussianProcess(Classifier):
 
     predictor_type = KernelPredictor
     predictor: KernelPredictor
-    quick = follows_time = True
+    quick = follows_time = resumable = True
 
     def __init__(self, options: Options, least_ridge: float = 0.0) -> None:
         super().__init__(options)
@@ -116,6 +116,25 @@ class GaussianProcess(Classifier):
         # Neighbouring cells learn these rows when they are next updated.
         nearest = set(self._cell_of[changed].tolist())
         self._learn(data, sorted(nearest, key=lambda cell_number: cell_number not in self._recently_used))
+
+    def checkpoint(self) -> Arrays:
+        return {
+            "means": self._means.copy(),
+            "variances": self._variances.copy(),
+            "ridge": np.array(self._ridge),
+            "cell_of": self._cell_of,
+            "cell_rows": np.concatenate([cell.rows for cell in self._cells], dtype=np.int32),
+            "cell_ends": np.cumsum([len(cell.rows) for cell in self._cells]),
+            "max_gaps": np.array([cell.max_gap for cell in self._cells]),
+        }
+
+    def resume(self, data: TrainingSet, predictor: KernelPredictor, arrays: Arrays) -> None:
+        self.predictor, self._ridge, self._cell_of = predictor, float(arrays["ridge"]), arrays["cell_of"]
+        self._means, self._variances = arrays["means"].copy(), arrays["variances"].copy()
+        rows = np.split(arrays["cell_rows"].astype(np.intp), arrays["cell_ends"][:-1])
+        self._cells, self._recently_used = list(map(cells.Cell, rows, arrays["max_gaps"].tolist())), []
+        # A cell's regression is computed when an answer next falls in it. `geometry` needs a lone one now.
+        self._learn(data, [0] if len(rows) == 1 else [])
 
     def logits_as_served(self, rows: Ints) -> Floats:
         return LOGITS_PER_UNIT * self._means[rows]

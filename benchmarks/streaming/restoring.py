@@ -1,0 +1,41 @@
+"""How long a learner takes to restore a lost Redis from the ledger's topic."""
+
+import time
+
+from confluent_kafka import Producer
+
+from benchmarks.streaming.bench import cpu_seconds
+from labelsieve.kafka.changelog import Changelog
+
+ENTRIES = 100_000
+
+
+def restoring_seconds(bench, env):
+    """The CPU seconds of the learner and of Redis, from the start of the take-over until Redis has it all."""
+    entries = bench.scaled(ENTRIES)
+    task, path = bench.taught_task(bench.new_topic(), entries // 2)
+    producer, store = Producer(bench.servers), bench.store(task)
+
+    def write(messages):
+        for key, value, headers in messages:
+            producer.produce(f"{task.name}.ledger", value, key, headers=headers)
+        producer.flush()
+
+    Changelog(store, write).follow(entries)
+    bench.redis.flushall()
+    learner = bench.service("learner", path)
+    learner.env |= env
+
+    def cpu_when(happened):
+        while not happened():
+            assert learner.running, learner.log_text()
+            time.sleep(0.02)
+        return cpu_seconds([learner, bench.redis_server])
+
+    try:
+        learner.start(wait=False)
+        start = cpu_when(lambda: "rebuilding the model" in learner.log_text())
+        restored = cpu_when(lambda: store.length() >= entries) - start
+        return restored, cpu_when(lambda: "took over as trainer" in learner.log_text()) - start
+    finally:
+        learner.kill()
