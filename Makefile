@@ -12,8 +12,8 @@ stack: .venv/has-services servers
 	$(BIN)/python -m deploy.stack $(ARGS)
 
 # Each of the two workers has one core, on which the threads of BLAS and OpenMP would only spin.
-quick test: export OMP_NUM_THREADS = 1
-quick test: export OPENBLAS_NUM_THREADS = 1
+quick test campaign: export OMP_NUM_THREADS = 1
+quick test campaign: export OPENBLAS_NUM_THREADS = 1
 
 quick: .venv/has-dev
 	$(BIN)/python -m pytest --numprocesses 2 tests/unit shared/labelsieve $(ARGS)

@@ -86,6 +86,6 @@ def _replay(host: Host, events: Batch, sent: list[int]) -> None:
             count += len(chunk)
             host.health.moving("replay")
             if earned < MAX_IN_FLIGHT:
-                time.sleep(TICK_SECONDS)
+                time.sleep(max(TICK_SECONDS, min(1.0, started + count / settings.rate - time.monotonic())))
     finally:
         producer.close(timeout=1)

@@ -9,7 +9,6 @@ import pytest
 
 import labelsieve
 from labelsieve.ledger.ledger import all_histories
-from tests.support.rig import likeliest
 from tests.support.waiting import until
 
 
@@ -31,7 +30,7 @@ def amendments(rig, rng):
 
     def import_labels(task, label=None, trusted=False):
         events = [rig.new_event(rng) for _ in range(20)]
-        labels = [label or likeliest(event) for event in events]
+        labels = [label or rig.stream.likeliest(event) for event in events]
         labeller = f"agency-{rng.randrange(3)}"
         task.import_labels(events, labels, labeller=labeller, trusted=trusted)
 

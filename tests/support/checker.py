@@ -1,19 +1,31 @@
 """The promises, checked by comparing the input, the output topics and the ledger."""
 
 import json
+import math
+import signal
 import time
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
+import msgspec
+import numpy as np
+from msgspec import structs
+
+from labelsieve.assurance.certificate import fewest_audits
 from labelsieve.core.entries import Blank, Change, Erased, Example, identity
 from labelsieve.core.messages import ROLES, Answer, Event, Question, key_of
+from labelsieve.evaluation.crowd import EXPERT
+from labelsieve.features.pretrained import key_of as vector_key
+from labelsieve.inputs.schema import Schema
+from labelsieve.labellers.prompt import Prompt
 from labelsieve.ledger.changes import Changes, counter_of
 from labelsieve.ledger.format import encode_entry
 from labelsieve.ledger.history import History
 from labelsieve.ledger.task_classes import ADDED_AT_PREFIX, known_classes
 from labelsieve.serving.storage import load_model
 from labelsieve.task.settings import count_per_period
+from labelsieve.training.encodings import KeptEncodings
 from labelsieve.training.groups import read_groups
 from labelsieve.training.kept_models import kept_models, load_kept
 from labelsieve.training.sample import unpack_sample
@@ -50,6 +62,9 @@ def violations(rig):
         **_erasures(rig, ledger, sent),
         **_budgets(rig, ledger, sent),
         **(_cascade(rig, ledger) if rig.endpoint else {}),
+        **(_payments(rig) if rig.endpoint else {}),
+        **_certificate(rig, ledger),
+        **_encodings(rig, ledger),
         **_model(rig, ledger),
         **_counters_and_labels(rig, ledger),
     }
@@ -246,6 +261,100 @@ def _cascade(rig, ledger):
             and (p["sure"] or (p["id"], find(p["label"])) not in said)
         ],
     }
+
+
+def _payments(rig):
+    """Compare the labels that the endpoint sold with those that reached the answers topic."""
+    prompt, calls = Prompt(rig.task, "llm"), {call["id"]: call for call in _well_formed(rig, "calls", "to")}
+
+    def shown(call):
+        content = prompt.messages(Event(**calls[call]["event"]), {}, [])[-1]["content"]
+        return json.dumps(json.loads(content) if isinstance(content, str) else content)
+
+    answered = {a["question"] for a in _well_formed(rig, "answers", "usage") if not a.get("skip")}
+    replies, paid = Counter(map(shown, answered)), list(rig.paid)
+    # Nothing can save the replies that were on their way when the service was killed.
+    cut_short, at_once = Counter(), rig.task.labellers["llm"].concurrency
+    for run, code in enumerate(rig.llm_labellers[0].exits):
+        if code == -signal.SIGKILL:
+            cut_short.update([event for event, asked_in in paid if asked_in == run][-at_once:])
+    sold = Counter(event for event, _ in paid)
+    return {
+        "a reply was paid for and lost, or paid for twice": sold - cut_short - replies,
+        "a reply was never given by the language model": replies - sold,
+        "two calls about one event were answered": [
+            key for key, times in Counter(map(key_of, answered)).items() if times > 1
+        ],
+    }
+
+
+def _certificate(rig, ledger):
+    report, release = rig.status().report, load_model(rig.store)
+    if not (report and report.routing and release):
+        return {}  # `_model` reports that.
+    routing, drawn = report.routing, []
+    for history in _histories(ledger):
+        asked = (q for q in history.questions.values() if q.role == "expert" and not q.to)
+        if history.joined_audits or any(q.purpose == "audit" or q.notes.sampling for q in asked):
+            drawn.append(history)
+    # A pinned model is judged only on later events, and an audit that expired may or may not count.
+    least = 0 if report.pinned else sum(bool(history.said_by("expert")) for history in drawn)
+    bootstrap, needed = rig.kafka.bootstrap, fewest_audits(routing.precision)
+    answers = (r for r in read_topic(bootstrap, rig.topic("answers")) if EXPERT.encode() in (r.value or b""))
+    # Backwards, so that an answer that was delivered twice keeps its first time.
+    times = sorted({record.value: record.timestamp for record in reversed(list(answers))}.values())
+    earliest = times[needed - 1] if len(times) >= needed else math.inf
+    predictions = read_topic(bootstrap, rig.topic("predictions"))
+    return {
+        "the certificate lacks an audit, or counts one twice": (
+            [] if least <= routing.audits <= len(drawn) else [(least, routing.audits, len(drawn))]
+        ),
+        "the stored model's certificate is not the reported one": (
+            {release.policy.has_threshold and not release.policy.suspended} - {routing.certified}
+        ),
+        "a prediction was sure before there were audits enough": [
+            p.value for p in predictions if p.timestamp < earliest and json.loads(p.value)["sure"]
+        ],
+    }
+
+
+def _encodings(rig, ledger):
+    """What a pretrained encoder made of the ledger must be whole, and hold nothing of an erased event."""
+    task = rig.task
+    if not task.learner.keys() & {"encoder", "image_encoder"}:
+        return {}
+    held = [history.event for history in _histories(ledger) if not history.erased]
+    events = Schema(task.input).of_events(held)
+    items = {vector_key(item): item for item in events.images or events.texts}
+    kept = KeptEncodings(structs.replace(task, learner=task.learner | {"fine_tune": False}), rig.store)
+    (vectors,) = kept._vectors
+    stored, streamed = dict(vectors._kept.vectors), _well_formed(rig, "events", "id")
+    vectors._kept.vectors.clear()
+    vectors._encoder.clear_cache()
+    keys = list(stored.keys() & items.keys())
+    fresh = vectors._encoder.encode([items[key] for key in keys])
+    sent = {event["id"]: event for event in streamed}
+    found = {
+        "the stored vectors are not those of the ledger's events": stored.keys() ^ items.keys(),
+        "a stored vector is wrong": [
+            key for key, own in zip(keys, fresh, strict=True) if not np.allclose(own, stored[key], atol=1e-3)
+        ],
+        "an event in the ledger is not as it was sent": [
+            e.id for e in held if sent.get(e.id, e.data) != e.data
+        ],
+    }
+    if task.learner.get("fine_tune"):
+        packed, release = rig.store.get("tuned_encoder"), load_model(rig.store)
+        name, _, labels = msgspec.msgpack.decode(packed) if packed else (None, None, {})
+        # Each class's name is an example too.
+        names = {*task.class_names, *(name for e in ledger if isinstance(e, Change) for name in e.into)}
+        served = release and release.model.tuned and release.model.tuned.encoder.name
+        is_served = name and (served == name or rig.status().report.pinned)
+        found["the tuned encoder is not stored and served"] = [] if is_served else [(name, served)]
+        found["the tuned encoder holds a text that the ledger lacks"] = (
+            labels.keys() - items.keys() - set(map(vector_key, names))
+        )
+    return found
 
 
 def _histories(ledger):

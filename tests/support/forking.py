@@ -10,7 +10,12 @@ from tests.support import sabotage
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _SERVICES = ("cli", "learner", "simulator", "llm_labeller", "producer")
-_LIBRARIES = ("labelsieve.learners.learner", "openai.resources.chat", __name__)
+_CLASSIFIERS = ("gaussian_process.classifier", "naive_bayes", "centroid", "linear", "forest", "boosting")
+_LIBRARIES = (
+    *(f"labelsieve.learners.classifiers.{name}" for name in _CLASSIFIERS),
+    *(f"sklearn.{name}" for name in ("cluster", "ensemble", "feature_extraction.text", "svm")),
+    *("labelsieve.learners.learner", "labelsieve.training.encodings", "openai.resources.chat", __name__),
+)
 _CONTEXT.set_forkserver_preload([*(f"labelsieve_services.{name}" for name in _SERVICES), *_LIBRARIES])
 
 

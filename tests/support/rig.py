@@ -9,8 +9,6 @@ from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
-import numpy as np
-
 from deploy.stack import Service
 from deploy.stack.web import http_get
 from labelsieve import Task
@@ -19,7 +17,7 @@ from labelsieve.reporting.status import read_status
 from labelsieve.stores.redis import RedisStore
 from tests.support.endpoint import Endpoint
 from tests.support.forking import Fork
-from tests.support.texts import WORDS
+from tests.support.streams import CLASSES, STREAMS
 from tests.support.topics import read_values
 from tests.support.waiting import until
 
@@ -28,14 +26,18 @@ ROOT = Path(__file__).resolve().parents[2]
 # The paper's learner stores its rows, so the checker can see each answer in the model itself.
 TRANSPARENT_LEARNER = 'name = "paper"\nstrategy = "trust"'
 DEFAULT_LEARNER = ""
-VOCABULARY = {label: words.split() for label, words in zip("abc", WORDS.values(), strict=False)}
 
 TASK = """
 name = "{name}"
 classes = ["a", "b", "c"]
+{files}
+
+[input]
+{stream.input}
 
 [learner]
 {learner}
+{stream.learner}
 
 [budget.labeller]
 total = {labels}
@@ -64,11 +66,12 @@ CASCADE = """
 url = "{url}"
 model = "stand-in"
 total = {labels}
-rate = "{pace}"
+rate = "{call_pace}"
 
 [routing]
 defer = "llm"
 wait = "3s"
+{routing}
 """
 
 
@@ -76,8 +79,11 @@ class Saboteur(Service):
     """A service whose next start may have a fault built in."""
 
     fault = None
+    exits = ()
+    """For each start, the exit code of the run before it."""
 
     def _prepare(self):
+        self.exits += (self.exit_code,)
         command, fault, self.fault = super()._prepare(), self.fault, None
         return [sys.executable, "-m", "tests.support.sabotage", fault or "when-told", *command[3:]]
 
@@ -93,32 +99,6 @@ class ForkedSaboteur(Saboteur):
         return Fork(list(map(str, command[3:])), os.environ | self.env, self.log_file, group)
 
 
-def write_texts(path, count):
-    """Each has two words of its class, and five of any."""
-    rng = np.random.default_rng(0)
-    every = [word for words in VOCABULARY.values() for word in words]
-    with path.open("w") as file:
-        for label in rng.choice(list(VOCABULARY), count).tolist():
-            words = [*rng.choice(VOCABULARY[label], 2), *rng.choice(every, 5)]
-            print(json.dumps({"text": " ".join(rng.permutation(words)), "label": label}), file=file)
-
-
-def likeliest(event):
-    if "text" in event:
-        return max(VOCABULARY, key=lambda label: sum(map(event["text"].count, VOCABULARY[label])))
-    return "abc"[np.argmax(event["x"][:3])]
-
-
-def write_events(path, count):
-    rng = np.random.default_rng(0)
-    classes = rng.integers(3, size=count)
-    points = (rng.normal(size=(count, 4)) + 2 * np.eye(3, 4)[classes]).round(5)
-    rows = (
-        {"x": point, "label": "abc"[index]} for point, index in zip(points.tolist(), classes, strict=True)
-    )
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-
 class Rig:
     def __init__(
         self,
@@ -131,29 +111,40 @@ class Rig:
         events=10_000,
         learner=TRANSPARENT_LEARNER,
         cascade=False,
-        text=False,
+        stream="numbers",
+        routing="",
         pace="40/10s",
+        call_pace=None,
         share=0.05,
+        expert_share=None,
         reviews=None,
         env=None,
         forked=False,
     ):
-        """`pace` and `share` limit the labellers, and `reviews` the expert. `env` is for the services."""
+        """`pace` and `share` limit the labellers, and `reviews` the expert. `env` is for the services.
+
+        A `cascade` makes its calls at `call_pace`, and `routing` holds more keys for that table.
+        """
         self.env = {"LABELSIEVE_KAFKA": kafka.bootstrap, "LABELSIEVE_REDIS": redis.url, **(env or {})}
         self.kafka, self.redis = kafka, redis
         self.folder = folder
         self._kind = ForkedSaboteur if forked else Saboteur
         folder.mkdir(parents=True, exist_ok=True)
-        (write_texts if text else write_events)(folder / "events.jsonl", events)
+        self.stream = STREAMS[stream]
+        self.stream.write(folder / "events.jsonl", events)
         self.task_file = folder / "task.toml"
         name = f"rig-{uuid.uuid4().hex[:8]}"
         budgets = {"labels": labels, "reviews": reviews or labels, "pace": pace}
-        budgets |= {"share": share, "expert_share": share / 5}
-        tables = TASK.format(name=name, rate=rate, learner=learner, **budgets)
-        tables += '[input]\ntext = ["text"]\n' * text
-        self.endpoint = Endpoint(likeliest) if cascade else None
+        budgets |= {"share": share, "expert_share": expert_share or share / 5, "call_pace": call_pace or pace}
+        files = self.stream.prepare(folder)
+        tables = TASK.format(
+            name=name, rate=rate, learner=learner, stream=self.stream, files=files, **budgets
+        )
+        self.paid = []
+        """What the endpoint was shown for each label that it gave, with the number of the run that asked."""
+        self.endpoint = Endpoint(self._sell_label) if cascade else None
         if self.endpoint:
-            tables += CASCADE.format(url=self.endpoint.url, **budgets)
+            tables += CASCADE.format(url=self.endpoint.url, routing=routing, **budgets)
         self.task_file.write_text(tables)
         self.task = Task.load(self.task_file)
         self.store = RedisStore(redis.url, name)
@@ -188,9 +179,7 @@ class Rig:
 
     def new_event(self, rng):
         """Like those of the stream. `rng` is a `random.Random`."""
-        if self.task.input.text:
-            return {"text": " ".join(rng.choice(VOCABULARY[label]) for label in rng.choices("abc", k=7))}
-        return {"x": [round(rng.gauss(0, 2), 5) for _ in range(4)]}
+        return self.stream.event(rng.choice(CLASSES), rng)
 
     def start(self, *, wait=True):
         """Start whatever is not running and, unless told otherwise, wait until the whole loop turns."""
@@ -242,6 +231,10 @@ class Rig:
             return json.loads(lines[-1])["time"] if lines else ""
 
         return max((learner for learner in self.learners if learner.running), key=took_over)
+
+    def _sell_label(self, shown):
+        self.paid.append((json.dumps(shown), len(self.llm_labellers[0].exits)))
+        return self.stream.likeliest(shown)
 
     def _watch_versions(self):
         while not self._stopped.wait(0.5):

@@ -36,6 +36,10 @@ def puts(name):
     return lambda _, values: name in values
 
 
+def has_labels(_, encoder, labels=None):
+    return bool(labels)
+
+
 def commits(suffix):
     return lambda reader, *_: reader.topic.endswith(suffix) and bool(reader.finished())
 
@@ -72,6 +76,11 @@ LLM_POINTS = {
     "reply-made": ("labelsieve.labellers.language_model:LanguageModel", "answer", always),
     "reply-sent": (WRITER, "send", sends_to(".answers")),
 }
+TUNING_POINTS = {
+    "tuning-finished": ("labelsieve.learners.tuning.tuner:TunedEncoder", "__init__", has_labels),
+    "tuned-encoder-stored": (STORE, "put", lambda _, values: bool(values.get("tuned_encoder"))),
+}
+IMAGE_POINTS = {"vectors-stored": (STORE, "put", puts("image_encodings"))}
 KILL_POINTS = SCORER_POINTS | TRAINER_POINTS | SIMULATOR_POINTS | CASCADE_POINTS | LLM_POINTS
 
 
@@ -93,9 +102,18 @@ def die_after(owner, name, counts, agreed=always):
     setattr(resolve_name(owner), name, await_call if inspect.iscoroutinefunction(original) else call)
 
 
+def tune_without_pytorch():
+    """The job still runs in its own process, but a tiny function takes the place of gradient descent."""
+    resolve_name("labelsieve.features.torch_jobs").is_installed = always
+    resolve_name("labelsieve.learners.tuning.tuner").JOB = "tests.support.tiny_models:tune"
+
+
 def die_when_told():
     *_, service, _, task_file = sys.argv
     points = {"learner": SCORER_POINTS | TRAINER_POINTS | CASCADE_POINTS, "llm-labeller": LLM_POINTS}
+    if Path(task_file).with_name("model").exists():
+        points["learner"] |= TUNING_POINTS | IMAGE_POINTS
+        tune_without_pytorch()
     for point, place in points.get(service, SIMULATOR_POINTS if service.endswith("-sim") else {}).items():
 
         def told(order=Path(task_file).with_name(point)):  # noqa: B008
@@ -140,6 +158,22 @@ def move_cursor_before_sending():
     resolve_name(TRANSPORT).send = mark_sent_first
 
 
+def pay_for_every_call_twice():
+    model = resolve_name("labelsieve.labellers.language_model:LanguageModel")
+    answer = model.answer
+    model.answer = lambda *arguments: answer(*arguments) and answer(*arguments)
+
+
+def leave_an_audit_out():
+    certifier = resolve_name("labelsieve.assurance.certifier")
+    settled = certifier.settled
+    certifier.settled = lambda audits, now: settled(audits, now)[1:]
+
+
+def keep_erased_encodings():
+    resolve_name("labelsieve.training.encodings:KeptEncodings").forget_erased = lambda self, ledger: None
+
+
 def leave_an_answer_out():
     learner = resolve_name("labelsieve.learners.learner:SieveLearner")
     learn, left_out = learner.learn, []
@@ -158,6 +192,9 @@ WITHOUT_SAFEGUARD = {
         take_every_delivery,
         skip_recovery,
         move_cursor_before_sending,
+        pay_for_every_call_twice,
+        leave_an_audit_out,
+        keep_erased_encodings,
         leave_an_answer_out,
     )
 }
