@@ -12,6 +12,8 @@ from deploy.stack import Kafka, Redis
 DATA_VARIABLE = "LABELSIEVE_DATA"
 DEFAULT_DATA_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "datasets"
 
+# Whether a command shows progress depends on the clock, and no test's output may.
+os.environ["LABELSIEVE_PROGRESS"] = "off"
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")
 

@@ -13,6 +13,7 @@ from .init import init
 from .maintain import backlog, classes, history, import_labels, labellers, models
 from .messages import json_schema
 from .predict import predict
+from .progress_display import showing_progress
 from .reproduce import reproduce
 from .run import run
 from .serve import serve
@@ -37,8 +38,12 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="labelsieve")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Classify a stream with few labels, and find the labels that are wrong."""
+    # A service's log holds only JSON, and says by itself what it waits for.
+    if context.invoked_subcommand != serve.name:
+        context.with_resource(showing_progress())
 
 
 for command in (demo, simulate, init, run, user, predict, status, export, rebuild, reproduce, serve):

@@ -7,6 +7,7 @@ import click
 from msgspec import structs
 from threadpoolctl import threadpool_limits
 
+from labelsieve.core.progress import step
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.schema import Schema
 from labelsieve.maintenance import cleaning
@@ -50,7 +51,7 @@ def clean(file: Path, out: Path, columns: tuple[str, ...], **encoders: str | Non
     if out.resolve() == file.resolve():
         raise click.UsageError("OUT would replace FILE; choose another name")
     spec = read_labelled(file, without_labels(Input(infer=True), columns), columns)
-    with threadpool_limits(1):
+    with threadpool_limits(1), step("Checking the labels"):
         found = cleaning.clean(
             file, columns=columns, fields=spec, learner={key: name for key, name in encoders.items() if name}
         )

@@ -6,6 +6,7 @@ from typing import Any
 import click
 from threadpoolctl import threadpool_limits
 
+from labelsieve.core.progress import step
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.language import is_english
@@ -31,7 +32,7 @@ def choose_encoders(data: Labelled | IndexedFile, options: Mapping[str, Any]) ->
         say(f"Trying encoders on {len(sample):,} labelled rows, each predicted from the others:")
         say(f"  {heading:<{width}}  {'Accuracy':>12}  Events a second on a core")
         for name in names:
-            with threadpool_limits(1):
+            with threadpool_limits(1), step(f"Trying {name}"):
                 trials.append(trial := try_encoder(sample, {**options, **chosen}, key, name))
             if trial.problem:
                 say(f"  {name:<{width}}  Not tried: {trial.problem}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from labelsieve.core.errors import InputError
+from labelsieve.core.progress import step
 from labelsieve.inputs.indexed import IndexedFile
 from labelsieve.inputs.inference import Sample, infer_schema
 from labelsieve.inputs.schema import Schema
@@ -39,7 +40,8 @@ def init(
     elif topic is not None and file is None:
         from labelsieve.kafka.preview import sample_topic
 
-        source, sample = topic, Sample(sample_topic(topic, SAMPLE_SIZE))
+        with step(f"Sampling {topic}"):
+            source, sample = topic, Sample(sample_topic(topic, SAMPLE_SIZE))
         schema = infer_schema(sample, spec)
     else:
         raise click.UsageError("give a FILE or --topic")

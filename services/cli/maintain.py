@@ -112,14 +112,8 @@ def import_labels(
     if labeller and len(columns) > 1:
         raise click.UsageError("several label columns name their own labellers, so leave out --labeller")
 
-    def progress(done: int, total: int) -> None:
-        fitting = " Fitting." if state and done == total else ""
-        say(f"Recorded {done:,} of {counted(total, 'label')}.{fitting}")
-
     with _importing(file, columns, labeller, state, task_file) as maintenance:
-        found = maintenance.import_file(
-            file, labeller=labeller, columns=columns, trusted=trusted, progress=progress
-        )
+        found = maintenance.import_file(file, labeller=labeller, columns=columns, trusted=trusted)
     say(
         f"Imported {counted(found.new, 'label')}."
         + f" The ledger had {found.held:,} already." * bool(found.held)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,11 +12,10 @@ import click
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from labelsieve.core.messages import Prediction
 from labelsieve.core.paths import replacing
+from labelsieve.core.progress import tracked
 from labelsieve.inputs.schema import Schema
 from labelsieve.reporting.sentences import counted
 from labelsieve.serving.backfill import PARQUET, InputFiles, Scored, predict_files
@@ -24,14 +24,13 @@ from labelsieve.serving.prediction_list import FILE_COLUMN, columns_of, to_table
 from labelsieve.serving.predictor import Predictor
 
 from .options import FILE, opened, state_option, task_option
+from .progress_display import make_way_for_rows
 from .schema import encoding_option, for_later_file, overruled, say
 
 T = TypeVar("T")
 
 ROWS_PER_GROUP = 100_000
 """The rows of one group of the Parquet output, which are held in memory until it is written."""
-ROWS_PER_LINE = 1_000_000
-"""Where the progress goes to a log and not to a terminal, a line is printed after this many rows."""
 _MARK = {b"labelsieve": b"predictions"}
 
 
@@ -70,7 +69,8 @@ def predict(
         rows = _write_parquet(model, files, output, workers)
         say(f"Wrote {counted(rows, 'prediction')} to {output}.")
     else:
-        for scored in _reported(predict_files(model, files, json_lines, workers), None, progress=False):
+        make_way_for_rows()
+        for scored in _reported(predict_files(model, files, json_lines, workers), files.count_rows()):
             click.echo(scored.encoded, nl=False)
 
 
@@ -83,7 +83,7 @@ def _write_parquet(model: ModelFile, files: InputFiles, output: Path, workers: i
         pq.ParquetWriter(unfinished, written.with_metadata(_MARK)) as writer,
     ):
         blocks = predict_files(model, files, partial(to_table, columns=columns), workers)
-        for block in _reported(blocks, files.count_rows(), progress=True):
+        for block in _reported(blocks, files.count_rows()):
             path, table = block.path, block.encoded
             if files.folder:
                 table = table.append_column(
@@ -140,20 +140,11 @@ def _check_output(output: Path, files: InputFiles) -> None:
         raise click.UsageError(f"{output} exists and holds no earlier predictions; choose another name")
 
 
-def _reported(blocks: Iterator[Scored[T]], total: int | None, *, progress: bool) -> Iterator[Scored[T]]:
+def _reported(blocks: Iterator[Scored[T]], total: int | None) -> Iterator[Scored[T]]:
     """Pass the blocks on, and show the first warning and the progress on the standard error."""
-    console, done, warned = Console(stderr=True), 0, False
-    columns, is_drawn = (
-        (*Progress.get_default_columns(), MofNCompleteColumn()),
-        progress and console.is_terminal,
-    )
-    with Progress(*columns, console=console, transient=True, disable=not is_drawn) as bars:
-        bar = bars.add_task("Predicting", total=total)
-        for block in blocks:
-            if block.warning and not warned:
-                say(f"Warning: {block.path}: {block.warning}")
-                warned = True
-            bars.update(bar, completed=(done := done + block.rows))
-            if progress and not is_drawn and done % ROWS_PER_LINE < block.rows:
-                say(f"Predicted {done:,}" + (f" of {total:,} rows." if total else " rows."))
-            yield block
+    warned = False
+    for block in tracked("Predicting rows", blocks, attrgetter("rows"), total):
+        if block.warning and not warned:
+            say(f"Warning: {block.path}: {block.warning}")
+            warned = True
+        yield block

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from labelsieve.core.progress import step
 from labelsieve.evaluation.reproduce.published import DATASETS
 from labelsieve.learners import LEARNERS
 
@@ -50,18 +49,13 @@ def reproduce(out: Path, seeds: int, only: str | None, datasets: list[str], redo
 
     if only == "zheng" and datasets:
         raise click.UsageError("--datasets is for Bouguelia's paper; Zheng's report uses switchboard alone")
-    console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Loading the datasets", total=None)
+    with step("Loading the datasets") as current:
 
         def track(jobs: list["Job"]) -> Iterator["Job"]:
             for done, job in enumerate(jobs):
-                progress.update(bar, total=len(jobs), completed=done, description=job.description)
-                if not console.is_terminal:
-                    click.echo(f"{done + 1}/{len(jobs)} {job.description}", err=True)
+                current.name, current.done, current.total = job.description, done, len(jobs)
                 yield job
-            progress.update(bar, completed=len(jobs), description="Drawing the figures")
+            current.name, current.done = "Drawing the figures", len(jobs)
 
         page = write_page(
             out,

@@ -22,6 +22,8 @@ from labelsieve.reporting.sentences import counted
 from labelsieve.task import Input
 from labelsieve.task.settings import parse_table
 
+from .progress_display import clear_progress
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SHOWN = 8
@@ -171,4 +173,5 @@ def _some(names: Sequence[str], count: int = _SHOWN) -> str:
 
 def say(line: str, *, err: bool = True) -> None:
     """Print a line, with a question mark for each character that could upset a terminal."""
+    clear_progress()
     click.echo("".join(char if char.isprintable() else "?" for char in line), err=err)

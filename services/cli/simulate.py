@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 from msgspec import structs
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from labelsieve.core.messages import MODEL, Prediction
+from labelsieve.core.progress import step
 from labelsieve.evaluation.options import (
     DEFAULT_EXPERT_LABELS,
     EXPERT_LABELS_TO_AUDIT,
@@ -167,13 +167,10 @@ def simulate(
     if task.learner_name == "nb-em" and features > {"text"}:
         click.echo("Warning: nb-em reads only the text; sieve would use the other fields too.", err=True)
 
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with (
-        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
+        step("Streaming events", len(data)) as streaming,
         _prediction_writer(predictions, [file, test_file, task_file]) as write,
     ):
-        bar = progress.add_task("Streaming", total=len(data))
         result = simulation.simulate(
             task,
             data,
@@ -181,13 +178,13 @@ def simulate(
             state=state,
             curve_points=REPORT_POINTS if report else 0,
             explain=bool(report),
-            on_progress=lambda events: progress.update(bar, completed=events),
+            on_progress=partial(setattr, streaming, "done"),
             on_predictions=write,
         )
-        others = {}
-        if report and task.routing.defer:
-            bar = progress.add_task("Other agreements", total=len(COMPARED_AGREEMENTS) * len(data))
-            others = trade_offs(task, data, lambda events: progress.update(bar, completed=events))
+    others = {}
+    if report and task.routing.defer:
+        with step("Trying other agreements", len(COMPARED_AGREEMENTS) * len(data)) as trying:
+            others = trade_offs(task, data, partial(setattr, trying, "done"))
     if as_json:
         printed, found = msgspec.to_builtins(result), result.status.report
         del printed["status"], printed["curve"]
@@ -199,7 +196,8 @@ def simulate(
     if report:
         from labelsieve.evaluation.report import write_report
 
-        write_report(result, task, report, others)
+        with step("Drawing the report"):
+            write_report(result, task, report, others)
         click.echo(f"Wrote {report}", err=True)
 
 

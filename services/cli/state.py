@@ -9,6 +9,7 @@ from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from labelsieve.core.errors import ModelError, TaskError
+from labelsieve.core.progress import step
 from labelsieve.inputs.replay import task_held_out
 from labelsieve.learners import LEARNERS
 from labelsieve.ledger import migrations
@@ -18,9 +19,11 @@ from labelsieve.reporting.sentences import counted
 from labelsieve.reporting.status import read_status
 from labelsieve.serving.release import Release
 from labelsieve.stores.sqlite import SqliteStore
+from labelsieve.training.label_listing import reported_labels
 from labelsieve.training.trainer import Trainer
 
 from .options import DATA, json_option, opened, state_option, task_option
+from .progress_display import make_way_for_rows
 from .summary import print_status
 
 _UNUSABLE = "events in the ledger do not have the task's fields"
@@ -56,8 +59,13 @@ def export(file: Path | None, state: Path | None, task_file: Path | None, kind: 
     if file is None and kind == "parquet":
         raise click.UsageError("Parquet needs a FILE to write to")
     with opened(state, task_file) as (task, store), threadpool_limits(1):
-        labels = Trainer(Ledger(task, store)).reported_labels()
+        if (labels := reported_labels(ledger := Ledger(task, store))) is None:
+            trainer = Trainer(ledger)
+            with step("Fitting the model"):
+                trainer.fit()
+            labels = trainer.labels()
         if file is None:
+            make_way_for_rows()
             export_text(labels, sys.stdout, kind)
         else:
             click.echo(f"Wrote {counted(export_file(labels, file, kind), 'event')} to {file}.", err=True)
@@ -85,7 +93,8 @@ def rebuild(
         test = task_held_out(structs.replace(task, held_out=str(test_file))) if test_file else None
         held_out = task_held_out(task) if task.routing.held_out_is_representative or not test else None
         trainer = Trainer(ledger := Ledger(task, store), held_out, test=test, resume=False)
-        trainer.fit()
+        with step("Fitting the model"):
+            trainer.fit()
         if not replacing:
             _check_fit(trainer.certify(), trainer.unusable)
         if trainer.unusable:
@@ -93,11 +102,12 @@ def rebuild(
         migrations.take_over(store)
         # Fails if a running trainer added to the ledger meanwhile, whose model is then the newer.
         store.append([], {}, after=ledger.length)
-        if state is not None:
-            trainer.purge()
-        trainer.certify()
-        trainer.store_release(rewrite=True)
-        trainer.save()
+        with step("Storing the model"):
+            if state is not None:
+                trainer.purge()
+            trainer.certify()
+            trainer.store_release(rewrite=True)
+            trainer.save()
         print_status(read_status(task, store))
 
 

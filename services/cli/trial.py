@@ -11,6 +11,7 @@ from msgspec import structs
 
 from labelsieve.core.errors import InputError, LabelsieveError, TaskError
 from labelsieve.core.messages import Answer, Event, Question, Usage, question_id
+from labelsieve.core.progress import step
 from labelsieve.inputs.files import read_file
 from labelsieve.inputs.replay import task_examples
 from labelsieve.inputs.schema import Schema
@@ -54,7 +55,8 @@ def try_labeller(name: str, file: Path, task_file: Path | None, state: Path | No
             for event in events:
                 call_id = question_id(event.key, "label", 1)
                 call = Question(call_id, "labeller", "label", event, classes, 0, 0, to=name)
-                messages, reply, answer = panel.exchange(call)
+                with step(f"Waiting for {name}"):
+                    messages, reply, answer = panel.exchange(call)
                 say(f"Event {event.id}", err=False)
                 for message in messages:
                     # The system message is the same for every row, so it is shown once.

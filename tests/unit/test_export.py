@@ -3,12 +3,14 @@ import json
 from functools import partial
 
 import pytest
+from msgspec import structs
 from pyarrow import parquet
 
 from labelsieve.core.errors import InputError
-from labelsieve.core.messages import Answer, Vote
+from labelsieve.core.messages import Answer, Event, Vote
 from labelsieve.inputs.files import load_file
 from labelsieve.inputs.schema import Schema
+from labelsieve.reporting import export
 from labelsieve.reporting.export import export_file
 from labelsieve.task import Input
 from tests.support.loops import make_loop
@@ -82,3 +84,27 @@ def test_an_export_replays_only_the_labellers_answers_that_stand(tmp_path):
     loop.answer(loop.ask()[0], "c")
     export_file(loop.labels(), tmp_path / "out.csv", "csv")
     assert load_file(tmp_path / "out.csv", Schema(Input(numeric="x"))).answers == [(Vote("first", "b"),)]
+
+
+def test_a_table_written_in_blocks_gets_types_that_fit_every_block(labels, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_BLOCK_BYTES", 1)
+    columns = {
+        "widens": [1, None, 2.5],
+        "too_long": [2**53 + 1, 1, 0.5],
+        "mixed": [1, "a", True],
+        "lists": [[], [{"a": 1}], [{"b": "x"}]],
+    }
+    events = [Event(str(row), {name: cells[row] for name, cells in columns.items()}) for row in range(3)]
+    events[2].data["late"] = "z"
+    given = [structs.replace(labels[0], event=event) for event in events]
+    assert export_file(given, tmp_path / "out.parquet", "parquet") == 3
+    assert parquet.read_table(tmp_path / "out.parquet", columns=[*columns, "late"]).to_pydict() == {
+        "widens": [1.0, None, 2.5],
+        "too_long": [str(2**53 + 1), "1", "0.5"],
+        "mixed": ["1", "a", "true"],
+        "lists": [[], [{"a": 1, "b": None}], [{"a": None, "b": "x"}]],
+        "late": [None, None, "z"],
+    }
+    export_file(given, tmp_path / "out.csv", "csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["late"] for row in csv.DictReader(file)] == ["", "", "z"]

@@ -18,6 +18,7 @@ from labelsieve.core.entries import Amendment
 from labelsieve.core.errors import InputError, ModelError, StoreError
 from labelsieve.core.keys import event_key
 from labelsieve.core.messages import Answer, Event, Outcome, Prediction, Question, read_reply
+from labelsieve.core.progress import step
 from labelsieve.core.values import plain_value
 from labelsieve.embedded.transport import LocalTransport
 from labelsieve.inputs.frames import Records, records_of, values_of
@@ -316,7 +317,8 @@ def amend_and_refit(trainer: Trainer, amendments: Sequence[Amendment]) -> Iterat
     for amendment in amendments:
         trainer.amend(amendment)
         yield
-    trainer.fit(thoroughly=True)
-    trainer.certify()
-    trainer.store_release()
-    trainer.save()
+    with step("Fitting the model"):
+        trainer.fit(thoroughly=True)
+        trainer.certify()
+        trainer.store_release()
+        trainer.save()

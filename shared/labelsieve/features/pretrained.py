@@ -18,6 +18,7 @@ from joblib import cpu_count  # noqa: TID251 (it respects a container's limit, a
 from numpy.typing import NDArray
 
 from labelsieve.core.errors import TaskError
+from labelsieve.core.progress import step
 from labelsieve.features.model_files import DIGEST, GRAPH, Files, content
 
 Vectors = NDArray[np.float32]
@@ -130,7 +131,8 @@ def shared_encoder(name: str, find: Callable[[str], tuple[str, Files]], kind: Ca
     with _loading:
         if (found := _by_name.get(name)) is None:
             check_installed(name)
-            found = _by_name[name] = from_files(*_find_even_if_moved(name, find), kind)
+            with step(f"Loading {name}"):
+                found = _by_name[name] = from_files(*_find_even_if_moved(name, find), kind)
         return found
 
 

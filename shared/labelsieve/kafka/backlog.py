@@ -10,6 +10,7 @@ from aiokafka import ConsumerRecord
 from msgspec import Struct, structs
 
 from labelsieve.core.messages import Position, Prediction
+from labelsieve.core.progress import Step, step
 from labelsieve.inputs.schema import Schema
 from labelsieve.kafka.admin import current_topic_id, short_id
 from labelsieve.kafka.events import EventDecoder
@@ -41,7 +42,8 @@ def label_backlog(task: Task) -> Backlog:
     with closing(existing_store(task)) as store, store.locked("backlog") as keep_lock:
         model = Predictor(Predictor(store).release)
         ensure_backlog(task)
-        return asyncio.run(_BacklogRun(task, model, store, keep_lock).run())
+        with step("Predicting the backlog") as predicting:
+            return asyncio.run(_BacklogRun(task, model, store, keep_lock).run(predicting))
 
 
 class _BacklogRun:
@@ -55,8 +57,9 @@ class _BacklogRun:
             Schema(task.input, model.release.schema.numbers), topic=self._topics.events
         )
 
-    async def run(self) -> Backlog:
+    async def run(self, predicting: Step) -> Backlog:
         due, labelled = await self._unlabelled(), 0
+        predicting.total = len(due)
         async with Writer(self._health) as writer, scanner(self._topics.events, self._health) as events:
             for partition, (first, end) in (await events.bounds()).items():
                 offsets = {
@@ -68,6 +71,7 @@ class _BacklogRun:
                     messages = self._messages([record for record in page if record.offset in offsets], due)
                     self._keep_lock()
                     labelled += len(messages) - len(await writer.send(self._topics.backlog, messages))
+                    predicting.done = labelled
                     self._store.count(Span(self._source(partition), 0, page[-1].offset + 1, {}))
         return Backlog(self._topics.backlog, labelled, len(due) - labelled)
 

@@ -9,6 +9,7 @@ from aiokafka import ConsumerRecord
 from labelsieve.core.entries import Condition
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event, Outcome, read_reply
+from labelsieve.core.progress import step
 from labelsieve.inputs.envelopes.connect import Version
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.versions import RowVersions
@@ -39,13 +40,18 @@ def match_topics(task: Task, condition: Condition, answers_read: int) -> Matcher
             yield reply.event
 
     async def read(topic: str, start: int) -> None:
-        async with scanner(topic, Health()) as records:
-            for partition, (first, end) in (await records.bounds()).items():
-                async for page in records.pages(partition, min(max(first, start), end), end):
-                    for record in page:
-                        with suppress(InputError, RecursionError):
-                            for event in events_in(record):
-                                matcher.take(event, raw=True)
+        with step(f"Searching {topic}") as searching:
+            async with scanner(topic, Health()) as records:
+                bounds = await records.bounds()
+                spans = {part: (min(max(first, start), end), end) for part, (first, end) in bounds.items()}
+                searching.total = sum(end - first for first, end in spans.values())
+                for partition, span in spans.items():
+                    async for page in records.pages(partition, *span):
+                        for record in page:
+                            with suppress(InputError, RecursionError):
+                                for event in events_in(record):
+                                    matcher.take(event, raw=True)
+                        searching.done += len(page)
 
     asyncio.run(read(topics.events, 0))
     asyncio.run(read(topics.answers, answers_read))

@@ -8,6 +8,7 @@ import msgspec
 
 from labelsieve.core.entries import Entry
 from labelsieve.core.errors import StoreError
+from labelsieve.core.progress import step
 from labelsieve.task import Task
 
 PAGE = 1000
@@ -117,9 +118,12 @@ class Store(ABC):
         return int(self.get(name) or 0)
 
     def pages(self, after: int = 0) -> Iterator[list[Entry]]:
-        while page := self.read(after):
-            yield page
-            after += len(page)
+        with step("Reading the ledger") as reading:
+            while page := self.read(after):
+                if len(page) == PAGE and reading.total is None:
+                    reading.total = self.length()
+                yield page
+                reading.done = after = after + len(page)
 
 
 def stored_task(store: Store) -> Task:

@@ -17,6 +17,7 @@ from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.entries import Action, Amendment, Change, Example
 from labelsieve.core.errors import InputError, ModelError
 from labelsieve.core.messages import MAX_NAME, Event
+from labelsieve.core.progress import step, tracked
 from labelsieve.inputs.frames import Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import check_change, listed
@@ -98,7 +99,8 @@ class Maintenance:
         if kind not in (None, *get_args(ChangeKind)):
             raise InputError(f"{kind!r} is no kind of change; choose from {listed(get_args(ChangeKind))}")
         changes = ChangeLog(self.task, self._store.counters())
-        for after in range(0, self._store.length(), PAGE):
+        starts = range(0, length := self._store.length(), PAGE)
+        for after in tracked("Reading the ledger", starts, lambda _: PAGE, length):
             changes.read(self._store, after)
         return changes.newest_first(by=by, kind=kind)
 
@@ -226,7 +228,8 @@ class Maintenance:
         return []
 
     def _erase(self, amendment: Amendment) -> Erasure:
-        list(self._send([structs.replace(amendment, by=self.by)]))
+        with step("Erasing, and fitting the model again"):
+            list(self._send([structs.replace(amendment, by=self.by)]))
         # The receipt is missing only if the store was lost just after the erasure.
         receipt = receipts(self._store).get(amendment.id, Erasure(len(amendment.keys), path_found=True))
         if receipt.uncertain:
@@ -255,7 +258,7 @@ class Maintenance:
                     "", row.event, label, "example" if trusted else "import", 0, vote.labeller
                 )
         parts = list(self._in_parts(labels))
-        done, total = 0, sum(map(len, parts))
+        total = sum(map(len, parts))
         if first_classes and not trusted:
             self._change("add", into=classes.names)
         amendments = [Amendment(uuid.uuid4().hex, labels=p, keep_model=p is parts[0]) for p in parts]
@@ -264,10 +267,11 @@ class Maintenance:
             labellers = listed(dict.fromkeys(label.labeller for part in parts for label in part))
             record = self._new_change("import", labellers, count=total, trusted=trusted)
             amendments.insert(0, Amendment(record.id, record))
-        for number, _ in enumerate(self._send(amendments) if parts else ()):
-            done += len(amendments[number].labels)
-            if progress and done:
-                progress(done, total)
+        with step("Recording labels", total) as recording:
+            for number, _ in enumerate(self._send(amendments) if parts else ()):
+                recording.done += len(amendments[number].labels)
+                if progress and recording.done:
+                    progress(recording.done, total)
         unknown = {name: count for name, count in said.most_common() if not found[name]}
         unlabelled = sum(not row.votes for row in rows)
         to_add = dict(zip(unknown, map(self._changes().present_name, unknown), strict=True))
@@ -301,7 +305,8 @@ class Maintenance:
     def _change(self, action: Action, name: str = "", into: tuple[str, ...] = (), **pin: Any) -> None:
         change = self._new_change(action, name, into, **pin)
         check_change(change, self._classes(), self._changes())
-        list(self._send([Amendment(change.id, change, keep_model=action in ("exclude", "include"))]))
+        with step("Applying the change"):
+            list(self._send([Amendment(change.id, change, keep_model=action in ("exclude", "include"))]))
         if refusal := self._changes().refusals.get(change.id):
             raise InputError(refusal)
 

@@ -2,10 +2,11 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from tempfile import TemporaryFile
+from typing import Any, Literal, Self, TextIO
 
 import msgspec
 import pyarrow as pa
@@ -15,6 +16,7 @@ from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import CleanedLabel, Label
 from labelsieve.core.paths import replacing
+from labelsieve.core.progress import tracked
 from labelsieve.inputs.frames import DataFrame, FrameOrigin, Library
 
 Format = Literal["csv", "jsonl", "parquet"]
@@ -22,6 +24,8 @@ Format = Literal["csv", "jsonl", "parquet"]
 VERDICT_COLUMNS = ("confidence", "source", "suspicion")
 _OWN_COLUMNS = ("id", "label", *VERDICT_COLUMNS, "answers")
 _HEADER_BYTES = 10_000_000
+_BLOCK_BYTES = 2_000_000
+"""So much JSON is held in memory at a time, and makes one group of rows in Parquet."""
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -43,7 +47,7 @@ class Labels(Iterator[Label]):
 def labels_table(labels: Iterable[Label]) -> pa.Table:
     """A row for each label, with the event's own fields as further columns."""
     rows = [_flat(_row(label)) for label in labels]
-    return pa.table({name: _parquet_column([row.get(name) for row in rows]) for name in _columns(rows)})
+    return _table(rows, _schema(_columns(rows), lambda: [rows]))
 
 
 def format_of(path: Path) -> Format:
@@ -66,21 +70,45 @@ def export_file(labels: Iterable[Label], path: Path, kind: Format) -> int:
     with replacing(path) as partial:
         check_target(path)
         if kind == "parquet":
-            parquet.write_table(table := labels_table(labels), partial)
-            count = len(table)
+            with _Spool(labels, partial.parent) as rows:
+                count = _write_parquet(rows, partial)
         else:
             # The byte-order mark tells spreadsheets that the CSV is UTF-8.
             with partial.open("w", encoding="utf-8-sig" if kind == "csv" else "utf-8", newline="") as file:
-                count = export_text(labels, file, kind)
+                count = export_text(labels, file, kind, partial.parent)
     return count
 
 
-def export_text(labels: Iterable[Label], file: TextIO, kind: Format) -> int:
-    """Write the labels as CSV or JSON Lines, and return their number."""
-    rows = map(_row, labels)
+def export_text(labels: Iterable[Label], file: TextIO, kind: Format, folder: Path | None = None) -> int:
+    """Write the labels as CSV or JSON Lines, and return their number. A temporary file may go in `folder`."""
     if kind == "csv":
-        return _write_csv(list(map(_flat, rows)), file)
-    return sum(bool(file.write(_json(row) + "\n")) for row in rows)
+        with _Spool(labels, folder) as rows:
+            return _write_csv(rows, file)
+    return sum(bool(file.write(_json(_row(label)) + "\n")) for label in labels)
+
+
+class _Spool:
+    """Flat rows that wait in a nameless file, because a table's columns are known only after the last."""
+
+    def __init__(self, labels: Iterable[Label], folder: Path | None) -> None:
+        self._file, self.count, names = TemporaryFile(dir=folder), 0, dict[str, None]()  # noqa: SIM115
+        for row in map(_flat, map(_row, labels)):
+            self._file.write(msgspec.json.encode(row) + b"\n")
+            names |= dict.fromkeys(row)
+            self.count += 1
+        self.columns = _columns([names])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def blocks(self) -> Iterator[list[Record]]:
+        self._file.seek(0)
+        blocks = iter(lambda: self._file.readlines(_BLOCK_BYTES), [])
+        for lines in tracked("Writing rows", blocks, len, self.count):
+            yield list(map(msgspec.json.decode, lines))
 
 
 def _is_export(path: Path) -> bool:
@@ -128,11 +156,20 @@ def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _write_csv(rows: Sequence[Record], file: TextIO) -> int:
-    columns, writer = _columns(rows), csv.writer(file)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
-    return len(rows)
+def _write_csv(rows: _Spool, file: TextIO) -> int:
+    writer = csv.writer(file)
+    writer.writerow(map(_cell, rows.columns))
+    for block in rows.blocks():
+        writer.writerows([_cell(row.get(name)) for name in rows.columns] for row in block)
+    return rows.count
+
+
+def _write_parquet(rows: _Spool, path: Path) -> int:
+    schema = _schema(rows.columns, rows.blocks)
+    with parquet.ParquetWriter(path, schema) as writer:
+        for block in rows.blocks():
+            writer.write_table(_table(block, schema))
+    return rows.count
 
 
 def _cell(value: Any) -> Any:
@@ -144,9 +181,33 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def _parquet_column(values: list[Any]) -> Any:
-    """A column in a type that Parquet has, or as JSON text if its values share none."""
-    with suppress(pa.ArrowException, OverflowError):
-        if "struct<>" not in str((column := pa.array(values)).type):
-            return column
-    return pa.array([value if value is None or isinstance(value, str) else _json(value) for value in values])
+def _schema(names: Sequence[str], blocks: Callable[[], Iterable[list[Record]]]) -> pa.Schema:
+    """For each column, a type that Parquet has and that holds all its values, or else text."""
+    types, as_text, has_widened = dict.fromkeys(names, pa.null()), set[str](), True
+    # A whole number in an early block may not fit the floats of a later one, so those are tried again.
+    while has_widened:
+        has_widened = False
+        for block in blocks():
+            for name in types.keys() - as_text:
+                values, known = [row.get(name) for row in block], types[name]
+                try:
+                    both = [pa.schema({name: kind}) for kind in (known, pa.array(values).type)]
+                    types[name] = pa.unify_schemas(both, promote_options="permissive").types[0]
+                    pa.array(values, types[name])
+                except (pa.ArrowException, OverflowError):
+                    as_text.add(name)
+                has_widened |= known not in (pa.null(), types[name])
+    as_text |= {name for name, kind in types.items() if "struct<>" in str(kind)}
+    return pa.schema(types | dict.fromkeys(as_text, pa.string()))
+
+
+def _table(rows: Sequence[Record], schema: pa.Schema) -> pa.Table:
+    """In a column of text, any other value is written as JSON."""
+
+    def column(field: pa.Field) -> pa.Array:
+        values = [row.get(field.name) for row in rows]
+        if field.type == pa.string():
+            values = [value if value is None or isinstance(value, str) else _json(value) for value in values]
+        return pa.array(values, field.type)
+
+    return pa.table(list(map(column, schema)), schema=schema)

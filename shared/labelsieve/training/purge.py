@@ -61,6 +61,24 @@ def receipts(store: Store) -> dict[str, Erasure]:
     return msgspec.json.decode(store.get(RECEIPTS) or b"{}", type=dict[str, Erasure])
 
 
+def overdue(ledger: Ledger) -> list[str]:
+    """The keys of the ledger's events that are past the age limit."""
+    if not (age := ledger.task.input.erase_after):
+        return []
+    store = ledger.store
+    # An example of format 1 has no time. It is at least as old as any later entry, and as this search.
+    first_search, cutoff = float(store.claim("aging_since", b"%f" % store.now())), store.now() - seconds(age)
+    old: list[str] = []
+    undated: list[str] = []
+    for history in (history for page in all_histories(store) for history in page):
+        if not (at := history.entered_at):
+            undated.append(history.key)
+        elif at < cutoff:
+            old += [*undated, history.key]
+            undated = []
+    return old + undated * (first_search < cutoff)
+
+
 class Eraser:
     """Erases in two stages, so that a crash loses nothing.
 
@@ -110,29 +128,12 @@ class Eraser:
         if self._age is None or (now := self._store.now()) < self._next_check:
             return
         self._next_check, cutoff = now + min(self._age / CHECKS_PER_AGE, LONGEST_WAIT), now - self._age
-        keys = self.overdue()
+        keys = overdue(self._ledger)
         times = [*(event.at for event in self._sample.events()), *(at for _, at in self._unfamiliar.held())]
         if keys or min(times, default=now) < cutoff:
             self._store.put({CUTOFF: b"%f" % cutoff})
             self._record(keys, uuid.uuid4().hex, "input.erase_after", len(keys))
             log.info("erased %d events of the ledger for their age", len(keys))
-
-    def overdue(self) -> list[str]:
-        """The keys of the ledger's events that are past the age limit."""
-        if self._age is None:
-            return []
-        store = self._store
-        # An example of format 1 has no time. It is at least as old as any later entry, and as this search.
-        first_search, cutoff = float(store.claim("aging_since", b"%f" % store.now())), store.now() - self._age
-        old: list[str] = []
-        undated: list[str] = []
-        for history in (history for page in all_histories(store) for history in page):
-            if not (at := history.entered_at):
-                undated.append(history.key)
-            elif at < cutoff:
-                old += [*undated, history.key]
-                undated = []
-        return old + undated * (first_search < cutoff)
 
     def is_finished(self) -> bool:
         """Whether the ledger's latest erasure was carried out. A crash or a failover can leave it undone."""

@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import msgspec
 from msgspec import structs
 
 from labelsieve.asking.asker import Asker, Audience
@@ -21,7 +20,7 @@ from labelsieve.learners import learner_for
 from labelsieve.learners.base import Verdict
 from labelsieve.ledger.change_checks import check_change
 from labelsieve.ledger.history import History
-from labelsieve.ledger.ledger import Ledger, Update, all_histories, histories_until
+from labelsieve.ledger.ledger import Ledger, Update, histories_until
 from labelsieve.ledger.replies import record_examples, record_imports, record_replies
 from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.release import Release
@@ -31,11 +30,10 @@ from labelsieve.training import kept_models
 from labelsieve.training.checkpoint import Checkpoint
 from labelsieve.training.fitter import Fitter
 from labelsieve.training.groups import UnfamiliarEvents
-from labelsieve.training.labels import VERDICTS_ENTRY, best_label, read_verdicts
+from labelsieve.training.label_listing import best_labels
 from labelsieve.training.monitor import Monitor
 from labelsieve.training.pacing import Pacer, collector_paused
 from labelsieve.training.purge import Eraser
-from labelsieve.training.report import read_report
 from labelsieve.training.sample import KeptSample
 
 log = logging.getLogger(__name__)
@@ -282,35 +280,7 @@ class Trainer:
 
     def labels(self, keys: Collection[str] | None = None) -> Iterator[Label]:
         """The best label of each of these events. By default, of every event that has been answered about."""
-        return self._labels(keys, self.verdicts(), self._fitter.learner.insight().noise)
-
-    def reported_labels(self) -> Iterator[Label]:
-        """Every best label, for a reader of a stored task.
-
-        Two fits may judge a doubtful answer differently. So while the stored verdicts are up to date, they
-        are used, and the labels are those that the desk shows.
-        """
-        ledger, store = self._ledger, self._ledger.store
-        report, is_current = read_report(store), store.number(VERDICTS_ENTRY) == ledger.length
-        if report and is_current and store.get("task") == msgspec.json.encode(ledger.task):
-            return self._labels(None, read_verdicts(store), report.noise)
-        self.fit()
-        return self.labels()
-
-    def _labels(
-        self, keys: Collection[str] | None, verdicts: Mapping[str, Verdict], noise: float | None
-    ) -> Iterator[Label]:
-        ledger = self._ledger
-        if keys is None:
-            # The next check of ages may be hours away, and a folder that nobody writes to gets none.
-            overdue = set(self._eraser.overdue())
-            everything = (history for page in all_histories(ledger.store) for history in page)
-            histories = (
-                h for h in everything if (h.answers or h.examples or h.imports) and h.key not in overdue
-            )
-        else:
-            histories = (history for history in ledger.histories(keys).values() if not history.erased)
-        return (best_label(history, ledger, verdicts, noise) for history in histories)
+        return best_labels(self._ledger, keys, self.verdicts(), self._fitter.learner.insight().noise)
 
     def _follow(self, update: Update) -> None:
         """Tell every part of the trainer what was just written to the ledger."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 from labelsieve.core.batch import Batch, LazyRecords
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Vote
+from labelsieve.core.progress import tracked
 from labelsieve.core.values import fold
 from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.files.delimited import read_delimited
@@ -89,7 +90,7 @@ def read_raw(
         chunks = _chunks(path, fields)
         if read_images and fields.image:
             chunks = with_images(chunks, fields.image, folder_of(path))
-        for chunk, locate in chunks:
+        for chunk, locate in tracked(f"Reading the rows of {path}", chunks, lambda part: part[0].size):
             with located(locate):
                 labels, answers = reader.take_from(chunk)
             yield chunk, labels, answers, locate
