@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.hosts import command, desk_client, write_lines
 from labelsieve import Loop, Predictor, SieveClassifier, Task
 from labelsieve.core.batch import in_parts
+from labelsieve.features.images import _colours_and_edges
 from labelsieve.inputs.datasets import load_split
 from tests.support.pictures import data_uri, stripes
 
@@ -66,6 +67,7 @@ def seconds(work, times):
     """The least of several runs, the first of which warms up."""
     found = []
     for _ in range(times):
+        _colours_and_edges.cache_clear()  # Every image is new in use.
         started = time.process_time()
         work()
         found.append(time.process_time() - started)
@@ -83,6 +85,7 @@ async def over_http(state, records):
     found = []
     async with desk_client(state, "predictor") as client:
         for bodies in (large[:1], [json.dumps(records[0])] * CALLS, large):
+            _colours_and_edges.cache_clear()
             started = time.process_time()
             for body in bodies:
                 reply = await client.post("/api/predict", data=body, raise_for_status=True)

@@ -12,6 +12,7 @@ import pytest
 
 import labelsieve
 from labelsieve import InputError, Loop, Task
+from labelsieve.inputs.frames import as_frame
 from labelsieve.reporting.headlines import next_step
 from tests.support.command import run_json
 from tests.support.tickets import tickets
@@ -134,3 +135,21 @@ def test_a_status_and_its_report_show_themselves_with_names_as_text():
         status = loop.status()
     assert "&lt;script&gt;" in status._repr_html_()
     assert status.report.carriers() in status.report._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("passed", "is_flat"), [("ticket.about.plan", True), ("ticket.about", False), ("ticket.tags", False)]
+)
+def test_structs_are_read_as_columns_and_predicted_as_their_records_are(passed, is_flat):
+    def nested(row):
+        about = {"amount": row["amount"], "plan": row["plan"], "opened": str(row["opened"])}
+        return {"ticket": {"no": row["body"][:9], "body": row["body"], "about": about, "tags": ["a"]}}
+
+    records = list(map(nested, ROWS))
+    records[3]["ticket"]["about"] = records[4]["ticket"]["about"]["amount"] = None
+    fields = {kind: f"ticket.about.{name}" for kind, name in FIELDS.items()} | {"text": "ticket.body"}
+    loop = new_loop(**fields, id="ticket.no", pass_through=passed)
+    loop.add_examples(records[60:], TEAMS[60:])
+    table = pa.Table.from_pylist(records[:60])
+    assert ("ticket.body" in as_frame(table).flattened(loop.fields).table.column_names) == is_flat
+    assert loop.predict(table, explain=2) == loop.predict(records[:60], explain=2)

@@ -72,7 +72,9 @@ class FeatureReader:
         table = data.select(set(used)).table
         for name in missing:
             table = table.append_column(name, pa.nulls(len(data.table)))
-        return load_file(replace(data, table=table), self.schema, blank_rows=True).events
+        return load_file(
+            replace(data, table=table).flattened(self.schema), self.schema, blank_rows=True
+        ).events
 
     @staticmethod
     def origin_of(X: Any) -> FrameOrigin:

@@ -13,7 +13,8 @@ from PIL.Image import Image
 
 from labelsieve.core.batch import Record
 from labelsieve.core.errors import InputError
-from labelsieve.core.values import as_text, plain_value
+from labelsieve.core.values import as_text, fold, plain_value
+from labelsieve.inputs.fields import Fields
 from labelsieve.inputs.images import embedded
 
 DataFrame = Any
@@ -63,6 +64,24 @@ class Frame:
         """Only the columns that have one of these names."""
         places = [place for place, name in enumerate(self.table.column_names) if name in names]
         return replace(self, table=self.table.select(places))
+
+    def flattened(self, fields: Fields) -> "Frame":
+        """A column for each path that predicting reads, if each is a plain value in the frame's structs.
+
+        Columns are read many times as fast as records. Any other frame is returned as it is.
+        """
+        table = self.table
+        while fields.named and any(map(pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        if table is self.table:
+            return self
+        names, needed = table.column_names, {*fields.feature_paths, *fields.pass_through}
+        needed |= {
+            fields.spec.id for name in names if f"{fold(name)}.".startswith(f"{fold(fields.spec.id)}.")
+        }
+        if any(names.count(path) != 1 or pa.types.is_nested(table[path].type) for path in needed):
+            return self
+        return replace(self, table=table).select(needed)
 
     def records(self) -> list[Record]:
         records: list[Record] = self.table.to_pylist(maps_as_pydicts="lossy")

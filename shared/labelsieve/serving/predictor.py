@@ -92,7 +92,7 @@ class Predictor:
         if frame:
             # One blank row among millions must not stop a job. The model fills in its blanks as usual.
             used = frame.select(set(schema.used_columns(frame.table.column_names)))
-            events = load_file(used, schema, blank_rows=True, warn=warn).events
+            events = load_file(used.flattened(schema), schema, blank_rows=True, warn=warn).events
         else:
             events = schema.batch(records_of(records)[0])
         # One call may well lack an optional field, so this raises only if it has none of the model's.
