@@ -20,7 +20,7 @@ from tests.support import tiny_models
 from tests.support.amending import amendments
 from tests.support.checker import settled_violations
 from tests.support.deployments import NetworkFaults, ReplicatedFaults, replicated, single
-from tests.support.encoder_faults import ENCODER_FAULTS
+from tests.support.stream_faults import STREAM_FAULTS
 from tests.support.streams import STREAMS
 from tests.support.topics import read_values
 from tests.support.waiting import until
@@ -67,8 +67,8 @@ def plan(kind, count, seed, only, size, streams):
     for number, first in enumerate(range(0, count, size)):
         # The deployments start at different places, so that a short campaign has every kind of task.
         turn, length = number + 2 * list(DEPLOYMENTS).index(kind), min(size, count - first)
-        stream, cascade = streams[turn % len(streams)], list(CASCADES)[(turn + turn // 4) % 2]
-        own = [] if only else list(ENCODER_FAULTS.get(stream, ()))[:length]
+        stream, cascade = streams[turn % len(streams)], list(CASCADES)[sum(divmod(turn, len(streams))) % 2]
+        own = [] if only else list(STREAM_FAULTS.get(stream, ()))[:length]
         chosen = random.Random(f"{seed} {turn}").sample([*own, *islice(faults, length - len(own))], length)
         blocks.append(Block(f"{kind}-{number + 1}", stream, cascade, chosen))
     return blocks
@@ -81,7 +81,7 @@ def inflict(block, deployment, folder, outage):
         rig.start()
         faults = deployment.faults(rig, outage=outage, seed=str(block)).all()
         changes = amendments(rig, random.Random(str(block)))
-        for name, fault in ENCODER_FAULTS.get(block.stream, {}).items():
+        for name, fault in STREAM_FAULTS.get(block.stream, {}).items():
             faults[name] = partial(fault, rig)
         due = schedule(list(changes), len(block.faults), str(block))[
             : len(block.faults) // FAULTS_FOR_EACH_CHANGE

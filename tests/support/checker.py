@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import time
+import zipfile
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
@@ -23,6 +24,7 @@ from labelsieve.ledger.changes import Changes, counter_of
 from labelsieve.ledger.format import encode_entry
 from labelsieve.ledger.history import History
 from labelsieve.ledger.task_classes import ADDED_AT_PREFIX, known_classes
+from labelsieve.serving.parts import unarchive
 from labelsieve.serving.storage import load_model
 from labelsieve.task.settings import count_per_period
 from labelsieve.training.encodings import KeptEncodings
@@ -198,6 +200,7 @@ def _erasures(rig, ledger, sent):
     held = [entry.key for entry in ledger if not isinstance(entry, Erased | Blank)]
     held += [event.key for event in unpack_sample(rig.store.get("sample"))]
     held += [event.key for group in read_groups(rig.store) for event in group.members]
+    held += [key for key in erased if key.encode() in _checkpoint_header(rig)]
     asked = Counter(key_of(question["id"]) for question in sent if "to" not in question)
     return {
         "an erased event is in the store": erased.keys() & set(held),
@@ -208,6 +211,13 @@ def _erasures(rig, ledger, sent):
             if asked[key] > sum(not charge.to for charge in entry.charges)
         ],
     }
+
+
+def _checkpoint_header(rig):
+    """It lists the keys of the events that the stored fit has learned."""
+    with suppress(zipfile.BadZipFile, ValueError, EOFError):
+        return unarchive(rig.store.get("checkpoint") or b"")["__header__"].tobytes()
+    return b""
 
 
 def _budgets(rig, ledger, sent):

@@ -81,6 +81,7 @@ TUNING_POINTS = {
     "tuned-encoder-stored": (STORE, "put", lambda _, values: bool(values.get("tuned_encoder"))),
 }
 IMAGE_POINTS = {"vectors-stored": (STORE, "put", puts("image_encodings"))}
+CHECKPOINT_POINTS = {"checkpoint-stored": (STORE, "put", lambda _, values: bool(values.get("checkpoint")))}
 KILL_POINTS = SCORER_POINTS | TRAINER_POINTS | SIMULATOR_POINTS | CASCADE_POINTS | LLM_POINTS
 
 
@@ -111,8 +112,9 @@ def tune_without_pytorch():
 def die_when_told():
     *_, service, _, task_file = sys.argv
     points = {"learner": SCORER_POINTS | TRAINER_POINTS | CASCADE_POINTS, "llm-labeller": LLM_POINTS}
+    points["learner"] |= IMAGE_POINTS | CHECKPOINT_POINTS
     if Path(task_file).with_name("model").exists():
-        points["learner"] |= TUNING_POINTS | IMAGE_POINTS
+        points["learner"] |= TUNING_POINTS
         tune_without_pytorch()
     for point, place in points.get(service, SIMULATOR_POINTS if service.endswith("-sim") else {}).items():
 

@@ -1,4 +1,4 @@
-"""The faults that only a task with a pretrained encoder can have, by the kind of its stream."""
+"""The faults that a task can have only with one kind of stream."""
 
 import os
 import signal
@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 from random import Random
 
+from labelsieve.stores.redis_client import connect
 from tests.support.amending import amendments
 from tests.support.faults import Faults
-from tests.support.sabotage import IMAGE_POINTS, TUNING_POINTS
+from tests.support.sabotage import CHECKPOINT_POINTS, IMAGE_POINTS, TUNING_POINTS
 from tests.support.tiny_models import is_running, jobs
 from tests.support.waiting import until
 
@@ -50,11 +51,27 @@ def kill_after_tuning(point, rig):
     rig.start(wait=False)
 
 
-ENCODER_FAULTS = {
+def kill_at(point, rig):
+    Faults(rig, outage=0).kill_at(point)
+
+
+def spoil_checkpoint(rig):
+    stored = until(lambda: rig.store.get("checkpoint"), "a checkpoint")
+    (trainer := rig.trainer()).kill()
+    with connect(rig.redis.url, None) as client:
+        client.hset(f"labelsieve:{{{rig.task.name}}}:named", "checkpoint", stored[: len(stored) // 2])
+    trainer.start(wait=False)
+
+
+STREAM_FAULTS = {
     "tuned": {
         "kill_trainer_while_tuning": kill_trainer_while_tuning,
         "kill_tuning_job": kill_tuning_job,
         **{f"kill_at {point}": partial(kill_after_tuning, point) for point in TUNING_POINTS},
     },
-    "images": {f"kill_at {p}": lambda rig, p=p: Faults(rig, outage=0).kill_at(p) for p in IMAGE_POINTS},
+    "images": {f"kill_at {point}": partial(kill_at, point) for point in IMAGE_POINTS},
+    "many": {
+        "spoil_checkpoint": spoil_checkpoint,
+        **{f"kill_at {point}": partial(kill_at, point) for point in CHECKPOINT_POINTS},
+    },
 }

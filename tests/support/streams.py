@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 from PIL import Image
 
+from labelsieve.learners.learner import REFIT_AT_MOST
 from tests.support.pictures import data_uri
 from tests.support.texts import WORDS
 
@@ -35,6 +36,16 @@ class Numbers:
         rng = random.Random(seed)
         rows = (self.event(label, rng) | {"label": label} for label in rng.choices(CLASSES, k=count))
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+class ManyNumbers(Numbers):
+    """With so many examples that the trainer keeps a checkpoint, and its successor resumes from it."""
+
+    learner = 'classifiers = ["gaussian-process", "linear"]'
+
+    def prepare(self, folder):
+        self.write(folder / "examples.jsonl", REFIT_AT_MOST + 50, seed=1)
+        return 'examples = "examples.jsonl"'
 
 
 class Texts(Numbers):
@@ -96,4 +107,10 @@ class Images(Numbers):
         return ""
 
 
-STREAMS = {"tuned": TunedTexts(), "numbers": Numbers(), "images": Images(), "texts": Texts()}
+STREAMS = {
+    "tuned": TunedTexts(),
+    "numbers": Numbers(),
+    "images": Images(),
+    "many": ManyNumbers(),
+    "texts": Texts(),
+}
