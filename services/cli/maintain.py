@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial, wraps
 from pathlib import Path
@@ -63,7 +63,7 @@ def _folder_maintenance(task: Task, store: Store) -> Maintenance:
     return Maintenance(task, store, partial(_amend_folder, task, store))
 
 
-def _amend_folder(task: Task, store: Store, amendments: Sequence[Amendment]) -> Iterator[None]:
+def _amend_folder(task: Task, store: Store, amendments: Iterable[Amendment]) -> Iterator[None]:
     """Take over the folder and apply the amendments. Listings skip this, so they work beside `run`."""
     held_out = task_held_out(task)
     examples = None if store.get("task") else task_examples(task)

@@ -87,7 +87,7 @@ def test_an_export_replays_only_the_labellers_answers_that_stand(tmp_path):
 
 
 def test_a_table_written_in_blocks_gets_types_that_fit_every_block(labels, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(export, "_ROWS_PER_GROUP", 1)
     columns = {
         "widens": [1, None, 2.5],
         "too_long": [2**53 + 1, 1, 0.5],

@@ -291,7 +291,7 @@ class Loop:
             self._transport.scored.append(Shortlist(calls=deferrer.take_counts()))
         return decided
 
-    def _amend(self, amendments: Sequence[Amendment]) -> Iterator[None]:
+    def _amend(self, amendments: Iterable[Amendment]) -> Iterator[None]:
         # An erasure must also find the events that were scored since the last turn.
         for shortlist in self._transport.shortlists():
             self.trainer.consider(shortlist)
@@ -311,7 +311,7 @@ class Loop:
         return scores.predictions(events, self.fields, repeat(None))
 
 
-def amend_and_refit(trainer: Trainer, amendments: Sequence[Amendment]) -> Iterator[None]:
+def amend_and_refit(trainer: Trainer, amendments: Iterable[Amendment]) -> Iterator[None]:
     """Apply amendments to an embedded task. Yields as each is recorded, and ends once the model is stored."""
     trainer.purge()
     for amendment in amendments:

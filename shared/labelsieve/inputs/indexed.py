@@ -4,12 +4,14 @@ import difflib
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from labelsieve.core.batch import Batch
+from labelsieve.core.batch import Batch, LazyRecords, Record
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import Event, Vote
+from labelsieve.core.spool import Spool
 from labelsieve.core.values import MISSING
 from labelsieve.inputs.files import Source, load_file, read_file
 from labelsieve.inputs.labelled import Labelled, join_labelled
@@ -49,7 +51,16 @@ class IndexedFile:
         return len(self.labels)
 
     def load(self) -> Labelled:
-        return load_file(self.path, self._fields)
+        """The whole file. Of images, only the small copies that models read are held in memory."""
+        if not self._fields.image:
+            return load_file(self.path, self._fields)
+        records, parts = Spool(Record), []
+        for chunk in read_file(self.path, self._fields):
+            records.extend(chunk.events.records)
+            parts.append(replace(chunk, events=replace(chunk.events, records=[{}] * len(chunk))))
+        whole = join_labelled(parts)
+        spooled = LazyRecords(records.__getitem__, range(len(records)))
+        return replace(whole, events=replace(whole.events, records=spooled))
 
     def take(self, rows: Sequence[int]) -> Labelled:
         """Read these rows, whose numbers must be in rising order."""

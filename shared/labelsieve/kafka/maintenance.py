@@ -3,9 +3,10 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import islice
 
 import msgspec
 from kafka.errors import KafkaError
@@ -30,6 +31,8 @@ from labelsieve.training.purge import NOT_SCRUBBED, Erasure, Remaining, receipts
 AMENDED = "amended"
 """The inbox that tells the trainer to read the topic, and the ids of the latest amendments that it took."""
 IDS_KEPT = 1000
+AT_A_TIME = 10
+"""So few amendments are sent together that they take little memory, and no confirmation goes unseen."""
 PATIENCE_SECONDS = 120.0
 """Without a sign of the learner. An erasure takes a fit from nothing, so it is given longer."""
 ERASURE_PATIENCE_SECONDS = 1800.0
@@ -85,11 +88,11 @@ def _require(topic: str) -> None:
         raise StoreError(f"Kafka has no topic {topic}; start this release's learner, which makes it")
 
 
-def _send(topic: str, store: RedisStore, amendments: Sequence[Amendment]) -> Iterator[None]:
+def _send(topic: str, store: RedisStore, amendments: Iterable[Amendment]) -> Iterator[None]:
     _require(topic)
-    # So few at a time that no confirmation is gone before it is seen.
-    for start in range(0, len(amendments), IDS_KEPT // 10):
-        _write(topic, store, some := amendments[start : start + IDS_KEPT // 10])
+    unsent = iter(amendments)
+    while some := list(islice(unsent, AT_A_TIME)):
+        _write(topic, store, some)
         for amendment in some:
             started, warned = time.monotonic(), False
             while amendment.id not in latest_amended(store):

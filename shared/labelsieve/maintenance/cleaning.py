@@ -117,7 +117,7 @@ def clean(
     """
     path, columns = as_source(path), as_paths(columns)
     spec = fields or infer_file(path, without_labels(Input(), columns), derived=VERDICT_COLUMNS)[0].input
-    rows, classes = given_in_file(path, Schema(spec), columns, nameless=NAMELESS), Classes()
+    rows, classes = list(given_in_file(path, Schema(spec), columns, nameless=NAMELESS)), Classes()
     said = Counter(vote.label for row in rows for vote in row.votes)
     check_classes(said, said.total())
     names = {label: classes.add(label) for label in sorted(said)}

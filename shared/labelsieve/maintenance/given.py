@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -13,6 +13,7 @@ from labelsieve.core.classes import tidy
 from labelsieve.core.errors import InputError
 from labelsieve.core.keys import event_key
 from labelsieve.core.messages import MAX_NAME, Event, Vote
+from labelsieve.core.spool import Spool
 from labelsieve.core.values import as_text
 from labelsieve.inputs.fields import as_paths
 from labelsieve.inputs.files import Source, read_file
@@ -63,7 +64,7 @@ def given_in_file(
     labeller: str | None = None,
     *,
     nameless: str = "",
-) -> list[Given]:
+) -> Iterator[Given]:
     """The rows of a file with their labels.
 
     Each of several label `columns` is a labeller of that name. With one, the labeller is the row's own, or
@@ -75,9 +76,10 @@ def given_in_file(
     fields = Schema(without_labels(spec, columns), numbers)
     reader = LabelReader(spec)
     ids: list[str] = []
-    records: list[Record] = []
+    records, is_export = Spool(Record), True
     votes: list[tuple[Vote, ...]] = []
     answers: list[tuple[Vote, ...]] = []
+    shared: dict[tuple[Vote, ...], tuple[Vote, ...]] = {}  # Most rows say the same, and need no copy of it.
     for chunk in read_file(path, fields):
         part = [dict(record) for record in chunk.events.records]
         others = [reader.labels([record.pop(name, None) for record in part]) for name in columns[1:]]
@@ -88,12 +90,13 @@ def given_in_file(
                 else as_text(record.pop(LABELLER_COLUMN, None))
             )
             names = columns if others else [tidy(own or labeller or nameless)]
-            votes.append(tuple(Vote(name, label) for name, label in zip(names, labels, strict=True) if label))
+            said = tuple(Vote(name, label) for name, label in zip(names, labels, strict=True) if label)
+            votes.append(shared.setdefault(said, said))
             record.pop(spec.label, None)
         ids += chunk.events.ids
-        records += part
+        records.extend(part)
+        is_export = is_export and all(record.keys() >= set(VERDICT_COLUMNS) for record in part)
         answers += chunk.answers
-    is_export = all(record.keys() >= set(VERDICT_COLUMNS) for record in records)
     if any(answers) and not columns and not labeller:
         votes = answers
         if is_export and not nameless:
@@ -121,7 +124,7 @@ def given_in_file(
     if is_export:
         # An export names each event, even one that has no id of its own.
         exported = [as_text(record.get("id")) for record in records]
-        return _rows(ids, [_as_before_export(record, fields) for record in records], votes, fields, exported)
+        return _rows(ids, (_as_before_export(record, fields) for record in records), votes, fields, exported)
     return _rows(ids, records, votes, fields)
 
 
@@ -150,7 +153,7 @@ def _as_before_export(row: Record, fields: Schema) -> Record:
 
 def given_in_records(
     records: Records, labels: Iterable[str | int | None], fields: Schema, labeller: str
-) -> list[Given]:
+) -> Iterator[Given]:
     """Records from Python, each with the label that one labeller gave it."""
     events = fields.batch(records_of(records)[0])
     said = LabelReader(fields.spec).labels(values_of(labels, len(events)))
@@ -174,14 +177,13 @@ def _rows(
     votes: Sequence[tuple[Vote, ...]],
     fields: Schema,
     event_ids: Sequence[str | None] = (),
-) -> list[Given]:
+) -> Iterator[Given]:
     """Pair each record with its votes, and name its event. `event_ids` are the names that an export gave."""
     for name in {name for row in votes for vote in row for name in (vote.labeller, vote.label)}:
         if not 0 < len(name) <= MAX_NAME:
             raise InputError(
                 f"{name[:40]!r} will not do: a label or a labeller has 1 to {MAX_NAME} characters"
             )
-    rows: list[Given] = []
     repeats: Counter[tuple[str, ...]] = Counter()
     for row_id, record, said, event_id in zip_longest(ids, records, votes, event_ids):
         if not (own := event_id or fields.id_of(record)):
@@ -190,5 +192,4 @@ def _rows(
             alike = event_key("", record), *(vote.labeller for vote in said if len(said) == 1)
             own = f"{alike[0]}-{repeats[alike]}" if repeats[alike] else alike[0]
             repeats[alike] += 1
-        rows.append(Given(row_id, Event(own, record), said))
-    return rows
+        yield Given(row_id, Event(own, record), said)

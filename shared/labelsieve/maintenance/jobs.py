@@ -6,7 +6,8 @@ import logging
 import os
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -18,6 +19,7 @@ from labelsieve.core.entries import Action, Amendment, Change, Example
 from labelsieve.core.errors import InputError, ModelError
 from labelsieve.core.messages import MAX_NAME, Event
 from labelsieve.core.progress import step, tracked
+from labelsieve.core.spool import Spool
 from labelsieve.inputs.frames import Records
 from labelsieve.inputs.schema import Schema
 from labelsieve.ledger.change_checks import check_change, listed
@@ -25,6 +27,7 @@ from labelsieve.ledger.changes import Changes
 from labelsieve.ledger.erasure import Matcher, condition_for
 from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import all_histories, read_histories, read_index
+from labelsieve.ledger.lookup import EventIndex
 from labelsieve.ledger.store import PAGE, Store
 from labelsieve.ledger.task_classes import known_classes
 from labelsieve.maintenance.given import Given, check_classes, given_in_file, given_in_records
@@ -38,7 +41,7 @@ from labelsieve.training.kept_models import KeptModel, kept_models
 from labelsieve.training.labels import class_sizes
 from labelsieve.training.purge import Erasure, Remaining, receipts
 
-Send = Callable[[Sequence[Amendment]], Iterable[None]]
+Send = Callable[[Iterable[Amendment]], Iterable[None]]
 """Sends amendments to the trainer, and yields once for each when the ledger has it."""
 Progress = Callable[[int, int], object]
 """Called with the number of labels recorded so far, and the total."""
@@ -236,62 +239,63 @@ class Maintenance:
             log.warning("Not erased: %d events whose number was stored rounded may match", receipt.uncertain)
         return receipt
 
-    def _import(self, given: Sequence[Given], trusted: bool, progress: Progress | None = None) -> Imported:
+    def _import(self, given: Iterable[Given], trusted: bool, progress: Progress | None = None) -> Imported:
+        # Every row is checked before any is recorded. Meanwhile they wait in spools, and not in memory.
         index = read_index(self.task, self._store)
-        rows = [row for row in given if row.event not in index.erased]
-        classes, labels = self._classes(), {}
-        said = Counter(vote.label for row in rows for vote in row.votes)
+        rows, said, erased, unlabelled = Spool(Given), Counter[str](), 0, 0
+        for row in tracked("Checking rows", given, lambda _: 1):
+            if row.event in index.erased:
+                erased += 1
+            elif row.votes:
+                rows.append(row)
+                said.update(vote.label for vote in row.votes)
+            else:
+                unlabelled += 1
+        classes = self._classes()
         first_classes = not classes.names
         if trusted or first_classes:
             check_classes([name for name in said if not classes.match(name)], said.total())
             for name in said:
                 classes.add(classes.match(name) or name)
         found = {name: classes.match(name) for name in said}
-        pages = (rows[start : start + PAGE] for start in range(0, len(rows), PAGE))
-        keys = (history.key for page in pages for history in index.find([row.event for row in page]))
-        for row, key in zip(rows, keys, strict=True):
-            if trusted and len({found[vote.label] for vote in row.votes}) > 1:
-                raise InputError(f"the labels of row {row.id} disagree, so they cannot all be trusted")
-            for vote in row.votes:
-                label = found[vote.label] or vote.label
-                labels[key, vote.labeller] = Example(
-                    "", row.event, label, "example" if trusted else "import", 0, vote.labeller
-                )
-        parts = list(self._in_parts(labels))
-        total = sum(map(len, parts))
+        labels, latest = _labels_of(rows, index, found, trusted)
+        parts, sizes, labellers = Spool(tuple[Example, ...]), [], dict[str, None]()
+        for part in self._in_parts(labels, latest):
+            parts.append(part)
+            sizes.append(len(part))
+            labellers |= dict.fromkeys(label.labeller for label in part)
+        total, held = sum(sizes), len(latest) - sum(sizes)
+        del rows, labels, latest  # The fit that follows needs the memory.
         if first_classes and not trusted:
             self._change("add", into=classes.names)
-        amendments = [Amendment(uuid.uuid4().hex, labels=p, keep_model=p is parts[0]) for p in parts]
         if parts:
             # The record goes first, so that an import which is cut short leaves no label unaccounted for.
-            labellers = listed(dict.fromkeys(label.labeller for part in parts for label in part))
-            record = self._new_change("import", labellers, count=total, trusted=trusted)
-            amendments.insert(0, Amendment(record.id, record))
-        with step("Recording labels", total) as recording:
-            for number, _ in enumerate(self._send(amendments) if parts else ()):
-                recording.done += len(amendments[number].labels)
-                if progress and recording.done:
-                    progress(recording.done, total)
+            record = self._new_change("import", listed(labellers), count=total, trusted=trusted)
+            rest = (Amendment(uuid.uuid4().hex, labels=p, keep_model=not n) for n, p in enumerate(parts))
+            with step("Recording labels", total) as recording:
+                sent = self._send(chain([Amendment(record.id, record)], rest))
+                for _, recording.done in zip(sent, accumulate(sizes, initial=0), strict=True):
+                    if progress and recording.done:
+                        progress(recording.done, total)
         unknown = {name: count for name, count in said.most_common() if not found[name]}
-        unlabelled = sum(not row.votes for row in rows)
         to_add = dict(zip(unknown, map(self._changes().present_name, unknown), strict=True))
-        return Imported(total, len(labels) - total, unlabelled, unknown, len(given) - len(rows), to_add)
+        return Imported(total, held, unlabelled, unknown, erased, to_add)
 
-    def _in_parts(self, labels: dict[tuple[str, str], Example]) -> Iterator[tuple[Example, ...]]:
-        """The labels that the ledger lacks, in parts that each fit in one Kafka record."""
-        pairs, size = list(labels), 0
+    def _in_parts(
+        self, labels: Spool[tuple[str, Example]], latest: Sequence[int]
+    ) -> Iterator[tuple[Example, ...]]:
+        """Those of the `latest` labels that the ledger lacks, in parts that each fit in one Kafka record."""
         part: list[Example] = []
-        classes, changes = self._classes(), self._changes()
+        classes, changes, size = self._classes(), self._changes(), 0
 
         def meaning(label: str) -> str:
             return fold_label(classes.find(label) or changes.present_name(label))
 
-        for start in range(0, len(pairs), PAGE):
-            page = pairs[start : start + PAGE]
+        for page in tracked(
+            "Comparing labels with the ledger", labels.blocks(PAGE, latest), len, len(latest)
+        ):
             held = {history.key: history for history in read_histories(self._store, dict(page))}
-            for label in (
-                labels[pair] for pair in page if not _already_said(held[pair[0]], labels[pair], meaning)
-            ):
+            for label in (label for key, label in page if not _already_said(held[key], label, meaning)):
                 part.append(label)
                 if (size := size + len(msgspec.json.encode(label))) >= BYTES_AT_A_TIME:
                     yield tuple(part)
@@ -340,6 +344,25 @@ def _present_user() -> str:
     except (KeyError, OSError):
         # A container may run under a number that has no name.
         return f"uid {os.getuid()}"
+
+
+def _labels_of(
+    rows: Spool[Given], index: EventIndex, classes: Mapping[str, str | None], trusted: bool
+) -> tuple[Spool[tuple[str, Example]], list[int]]:
+    """Each label with its event's key, and the place of each labeller's last label for each event."""
+    labels, latest = Spool(tuple[str, Example]), dict[str, int]()
+    for page in tracked("Looking up events", rows.blocks(PAGE), len, len(rows)):
+        for row, history in zip(page, index.find([row.event for row in page]), strict=True):
+            if trusted and len({classes[vote.label] for vote in row.votes}) > 1:
+                raise InputError(f"the labels of row {row.id} disagree, so they cannot all be trusted")
+            for vote in row.votes:
+                latest[f"{history.key} {vote.labeller}"], name = (
+                    len(labels),
+                    classes[vote.label] or vote.label,
+                )
+                label = Example("", row.event, name, "example" if trusted else "import", 0, vote.labeller)
+                labels.append((history.key, label))
+    return labels, list(latest.values())
 
 
 def _already_said(history: History, label: Example, meaning: Callable[[str], str]) -> bool:

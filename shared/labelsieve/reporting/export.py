@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, Literal, Self, TextIO
+from typing import Any, Literal, TextIO
 
 import msgspec
 import pyarrow as pa
@@ -17,6 +16,7 @@ from labelsieve.core.errors import InputError
 from labelsieve.core.messages import CleanedLabel, Label
 from labelsieve.core.paths import replacing
 from labelsieve.core.progress import tracked
+from labelsieve.core.spool import Spool
 from labelsieve.inputs.frames import DataFrame, FrameOrigin, Library
 
 Format = Literal["csv", "jsonl", "parquet"]
@@ -24,8 +24,7 @@ Format = Literal["csv", "jsonl", "parquet"]
 VERDICT_COLUMNS = ("confidence", "source", "suspicion")
 _OWN_COLUMNS = ("id", "label", *VERDICT_COLUMNS, "answers")
 _HEADER_BYTES = 10_000_000
-_BLOCK_BYTES = 2_000_000
-"""So much JSON is held in memory at a time, and makes one group of rows in Parquet."""
+_ROWS_PER_GROUP = 10_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -70,45 +69,33 @@ def export_file(labels: Iterable[Label], path: Path, kind: Format) -> int:
     with replacing(path) as partial:
         check_target(path)
         if kind == "parquet":
-            with _Spool(labels, partial.parent) as rows:
-                count = _write_parquet(rows, partial)
+            count = _write_parquet(_FlatRows(labels), partial)
         else:
             # The byte-order mark tells spreadsheets that the CSV is UTF-8.
             with partial.open("w", encoding="utf-8-sig" if kind == "csv" else "utf-8", newline="") as file:
-                count = export_text(labels, file, kind, partial.parent)
+                count = export_text(labels, file, kind)
     return count
 
 
-def export_text(labels: Iterable[Label], file: TextIO, kind: Format, folder: Path | None = None) -> int:
-    """Write the labels as CSV or JSON Lines, and return their number. A temporary file may go in `folder`."""
+def export_text(labels: Iterable[Label], file: TextIO, kind: Format) -> int:
+    """Write the labels as CSV or JSON Lines, and return their number."""
     if kind == "csv":
-        with _Spool(labels, folder) as rows:
-            return _write_csv(rows, file)
+        return _write_csv(_FlatRows(labels), file)
     return sum(bool(file.write(_json(_row(label)) + "\n")) for label in labels)
 
 
-class _Spool:
-    """Flat rows that wait in a nameless file, because a table's columns are known only after the last."""
+class _FlatRows:
+    """Rows that wait in a spool, because a table's columns are known only after the last."""
 
-    def __init__(self, labels: Iterable[Label], folder: Path | None) -> None:
-        self._file, self.count, names = TemporaryFile(dir=folder), 0, dict[str, None]()  # noqa: SIM115
+    def __init__(self, labels: Iterable[Label]) -> None:
+        self._rows, names = Spool(Record), dict[str, None]()
         for row in map(_flat, map(_row, labels)):
-            self._file.write(msgspec.json.encode(row) + b"\n")
+            self._rows.append(row)
             names |= dict.fromkeys(row)
-            self.count += 1
-        self.columns = _columns([names])
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self.columns, self.count = _columns([names]), len(self._rows)
 
     def blocks(self) -> Iterator[list[Record]]:
-        self._file.seek(0)
-        blocks = iter(lambda: self._file.readlines(_BLOCK_BYTES), [])
-        for lines in tracked("Writing rows", blocks, len, self.count):
-            yield list(map(msgspec.json.decode, lines))
+        return tracked("Writing rows", self._rows.blocks(_ROWS_PER_GROUP), len, self.count)
 
 
 def _is_export(path: Path) -> bool:
@@ -156,7 +143,7 @@ def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _write_csv(rows: _Spool, file: TextIO) -> int:
+def _write_csv(rows: _FlatRows, file: TextIO) -> int:
     writer = csv.writer(file)
     writer.writerow(map(_cell, rows.columns))
     for block in rows.blocks():
@@ -164,7 +151,7 @@ def _write_csv(rows: _Spool, file: TextIO) -> int:
     return rows.count
 
 
-def _write_parquet(rows: _Spool, path: Path) -> int:
+def _write_parquet(rows: _FlatRows, path: Path) -> int:
     schema = _schema(rows.columns, rows.blocks)
     with parquet.ParquetWriter(path, schema) as writer:
         for block in rows.blocks():
