@@ -197,9 +197,9 @@ class Held(Executor):
 
 def test_an_answer_is_in_use_while_a_refit_runs_and_after_it():
     given, held = cases(*draw(420, 14)), Held()
-    learner = taught(given[:320])
+    learner = taught(given[:310])
     learner.refit_in(held)
-    learner.learn(given[320:], CLASSES)
+    learner.learn(given[310:], CLASSES)
     learner.fit()
     far = events([{"x": [-6, -6, -6, 9, -6]}], "far")
     learner.learn([Case("far", far, 420, trusted="a")], CLASSES)

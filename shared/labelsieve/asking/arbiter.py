@@ -53,6 +53,10 @@ class Arbiter:
         rights = np.array([said == truth for _, said, truth in answered], dtype=bool)
         self._calibration = Calibration.fit(beliefs, rights, np.ones(len(rights)))
 
+    @property
+    def may_overrule(self) -> bool:
+        return self._to_overrule < math.inf
+
     def decide(self, deferral: Deferral, answer: str, verdict: Verdict | None) -> Decision:
         """With no `verdict` from the learner, the answer stands."""
         if verdict and verdict.label != answer and verdict.confidence > self._to_overrule:

@@ -153,7 +153,7 @@ class Cascade:
 
     def _decision(self, deferral: Deferral, answer: str, learner: Learner, key: str) -> Decision:
         # Overruling an answer would be a disagreement that saves no call, so a target rules it out.
-        verdict = None if self.target else learner.verdicts().get(key)
+        verdict = learner.verdicts().get(key) if self._arbiter.may_overrule and not self.target else None
         decision = self._arbiter.decide(deferral, answer, verdict)
         self.record.add_decision(deferral, answer, decision)
         return decision

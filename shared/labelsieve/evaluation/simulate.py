@@ -44,6 +44,10 @@ MAX_STEP = 4096
 MAX_STEPS_THAT_ASK = 2500
 DEFAULT_STEP = 16
 MIN_CASCADE_STEP = 5
+STEP_GROWTH = 0.02
+"""A step may grow to this share of the events so far, since so few more labels barely move a model."""
+MIN_STEPS_IN_ORDER = 500
+"""A longer step would delay the response to a sudden change by enough to cost 0.1 points of accuracy."""
 EVENTS_EXPLAINED = 200
 """On how many events the fields' importances are measured. It gives them to within about three points."""
 
@@ -77,8 +81,9 @@ def simulate(
     on_progress: Callable[[int], None] | None = None,
     on_predictions: Callable[[list[Prediction]], None] | None = None,
 ) -> Result:
-    """Stream the data once, `step` events at a time: by default about as many as earn one label.
+    """Stream the data once, `step` events at a time.
 
+    By default that is about as many as earn one label, and later in the stream it may be more.
     The task's [simulation] table sets the order, the examples, the noise and the delay. Its clock follows
     the events, so the same seed gives the same result. A file in its own order is not held in memory.
     """
@@ -92,12 +97,13 @@ def simulate(
         examples = example_rows(data.labels, task)
     else:
         data, examples = arrange(data.load() if isinstance(data, IndexedFile) else data, task)
-    step = step or _default_step(task, len(data))
+    step, longest = step or _default_step(task, len(data)), step or _longest_step(task, data.labels)
     marks = set(np.ceil(np.linspace(0, len(data), curve_points + 1)[1:-1] / step).astype(int) * step)
     # Small matrices run faster on one thread, and sums then come out the same on any machine.
     with threadpool_limits(1), _new_state(state), _Run(task, data, examples, test, state) as run:
         curve, run.on_predictions = [], on_predictions
-        for events in _steps(data.chunks() if isinstance(data, IndexedFile) else [data.events], step):
+        chunks = data.chunks() if isinstance(data, IndexedFile) else [data.events]
+        for events in _steps(chunks, _sizes(step, longest, marks)):
             run.advance(events)
             if run.events in marks and run.events < len(data):
                 curve.append(run.point(test))
@@ -119,14 +125,24 @@ def simulate(
         )
 
 
-def _steps(chunks: Iterable[Batch], step: int) -> Iterator[Batch]:
-    """Cut the stream into batches of `step` events, whatever the sizes of its chunks."""
-    rest = EMPTY
+def _sizes(step: int, longest: int, marks: set[int]) -> Iterator[int]:
+    """The size of each step. It is a multiple of the first, and passes none of the `marks`."""
+    seen = 0
+    while True:
+        size = step * max(1, int(min(STEP_GROWTH * seen, longest) / step))
+        yield (size := min([size, *(mark - seen for mark in marks if mark > seen)]))
+        seen += size
+
+
+def _steps(chunks: Iterable[Batch], sizes: Iterator[int]) -> Iterator[Batch]:
+    """Cut the stream into batches of these sizes, whatever the sizes of its chunks."""
+    rest, size = EMPTY, next(sizes)
     for chunk in chunks:
-        events = join([rest, chunk])
-        whole = len(events) - len(events) % step
-        yield from (events.span(start, start + step) for start in range(0, whole, step))
-        rest = events.take(range(whole, len(events)))
+        events, start = join([rest, chunk]), 0
+        while start + size <= len(events):
+            yield events.span(start, start + size)
+            start, size = start + size, next(sizes)
+        rest = events.take(range(start, len(events)))
     if len(rest):
         yield rest
 
@@ -167,6 +183,20 @@ def _default_step(task: Task, events: int) -> int:
         share = min(total / max(events, 1), 1 / MIN_CASCADE_STEP)
     per_label = int(1 / share) if share else DEFAULT_STEP
     return min(MAX_STEP, max(per_label, events // MAX_STEPS_THAT_ASK, 1))
+
+
+def _longest_step(task: Task, labels: Sequence[str | None]) -> int:
+    """The size to which a step may grow without changing the result."""
+    people = task.budget.labeller
+    if people.total is None or people.open < people.total:
+        return 1  # The limit on open questions would hold back the labels that a long step earns.
+    if task.simulation.shuffle:
+        return MAX_STEP
+    # Where a label repeats clearly more often than by chance, as in a time series, the latest answer matters.
+    by_chance = sum(count**2 for count in Counter(labels).values()) / len(labels)
+    if sum(map(operator.eq, labels, labels[1:])) > by_chance + 3 * by_chance**0.5:
+        return 1
+    return min(MAX_STEP, len(labels) // MIN_STEPS_IN_ORDER)
 
 
 class _Run(Loop):

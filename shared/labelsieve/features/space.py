@@ -75,7 +75,7 @@ class Points:
             return by_few.T
         distances: Floats = self.table.astype(dtype, copy=False) @ others.T
         if self.rare is not None and few.rare is not None:
-            distances -= 2 * (self.rare @ few.rare.T).toarray()
+            distances += dense_product(self.rare, (-2 * few.rare).T.tocsr())
         return distances
 
     def dump(self) -> Arrays:

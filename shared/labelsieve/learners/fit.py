@@ -111,18 +111,16 @@ class Fit:
         voted = len(self.rows.answers.rows) > 0
         rounds = ROUNDS if voted and len(self.rows) <= MANY_ROWS else 1
         # In a first fit the quick classifiers find the wrong answers, so the slow ones are fitted once.
-        for _ in range(rounds if self._is_first else 0):
+        has_times = bool(np.ptp(self.rows.positions))
+        for _ in range(rounds if self._is_first and (voted or has_times) else 0):
             self.committee.fit(self.data, only_quick=True)
-            self._alternate(rounds, drop=False)
-            if np.ptp(self.rows.positions):
+            self._alternate(1, drop=False)
+            if has_times:
                 self.review_timeline()
-            if self.proposed_timeline != self.timeline:
-                self.timeline = self.proposed_timeline
-                fresh: dict[str, Any] = {
-                    "confidence": self.rows.answers.labelled.astype(float),
-                    "outliers": every < 0,
-                }
-                self.data = replace(self.data, timeline=self.timeline, **fresh)
+            if self.proposed_timeline == self.timeline:
+                break
+            self.timeline, labelled = self.proposed_timeline, self.rows.answers.labelled.astype(float)
+            self.data = replace(self.data, timeline=self.timeline, confidence=labelled, outliers=every < 0)
         self.committee.fit(self.data)
         self._alternate(rounds, drop=True)
         self.committee.update(self.data, every)

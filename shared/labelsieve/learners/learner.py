@@ -32,10 +32,10 @@ from labelsieve.learners.verdicts import Verdicts
 
 MAX_WAITING = 500
 """How many open questions are remembered, so that a new question is not a near copy of one."""
-REFIT_SHARE, REFIT_AT_MOST = 0.2, 2000
+REFIT_SHARE, REFIT_AT_MOST = 0.25, 2000
 """A refit is due when this share of the rows has changed, or this many rows.
 
-With a fixed share, all refits together cost about five times as much as the last.
+With a fixed share, all refits together cost about four times as much as the last.
 """
 FIRST_FIT_SECONDS = 15
 """How long a new trainer waits for its first fit before it goes on with the stored model."""

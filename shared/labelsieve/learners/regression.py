@@ -20,27 +20,19 @@ RIDGE_STEP = 2.0
 
 
 def invert(covariance: Floats) -> Floats:
-    """Invert a positive definite matrix, overwriting it."""
-    if len(covariance) > BLOCK:
-        factor = _inverse_factor(covariance)
-        return factor.T @ factor
-    lower, _ = lapack.dpotri(cholesky(covariance), lower=True, overwrite_c=True)
-    inverse: Floats = lower + lower.T
-    np.fill_diagonal(inverse, lower.diagonal())
-    return inverse
-
-
-def _inverse_factor(covariance: Floats) -> Floats:
-    """Invert the lower Cholesky factor, by recursion on halves of the matrix, which is overwritten."""
+    """Invert a positive definite matrix, overwriting it. A large one is inverted in halves."""
     if len(covariance) <= BLOCK:
-        return np.asarray(lapack.dtrtri(cholesky(covariance.copy()), lower=True, overwrite_c=True)[0])
+        lower, _ = lapack.dpotri(cholesky(covariance), lower=True, overwrite_c=True)
+        inverse: Floats = lower + lower.T
+        np.fill_diagonal(inverse, lower.diagonal())
+        return inverse
     half = len(covariance) // 2
-    first = _inverse_factor(covariance[:half, :half])
-    below = covariance[half:, :half] @ first.T
-    covariance[half:, half:] -= below @ below.T
-    second = _inverse_factor(covariance[half:, half:])
-    covariance[:half, :half], covariance[:half, half:] = first, 0
-    covariance[half:, :half], covariance[half:, half:] = second @ (below @ -first), second
+    first, cross = invert(covariance[:half, :half]), covariance[:half, half:]
+    solved = first @ cross
+    second = invert(covariance[half:, half:] - cross.T @ solved)
+    corner = solved @ -second
+    covariance[:half, :half], covariance[:half, half:] = first - corner @ solved.T, corner
+    covariance[half:, :half], covariance[half:, half:] = corner.T, second
     return covariance
 
 

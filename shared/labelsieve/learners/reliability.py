@@ -38,7 +38,9 @@ def calibrated(answers: Answers, judgement: Judgement) -> tuple[Ints, Floats]:
     curvature = inputs.T @ inputs / 4 + np.diag(PRIOR_WIDTHS**-2)
     for _ in range(100 if checked.any() else 0):
         slope = inputs.T @ (right - expit(inputs @ fitted)) - (fitted - start) / PRIOR_WIDTHS**2
-        fitted = fitted + np.linalg.solve(curvature, slope)
+        fitted = fitted + (step := np.linalg.solve(curvature, slope))
+        if np.abs(step).max() < MIN_PROBABILITY:
+            break
     chances = expit(odds @ fitted) if answers.classes > 1 else np.ones(len(every))
     rest = posterior.astype(float) + TINY**0.5
     rest[every, leading] = 0

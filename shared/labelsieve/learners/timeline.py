@@ -35,7 +35,8 @@ class Timeline:
         return self.fading(positions, positions.max(initial=0, keepdims=True))[:, 0]
 
     def covariance(self, similarities: Floats, first: Floats, second: Floats) -> Floats:
-        return similarities * self.fading(first, second) + BIAS
+        faded = similarities * self.fading(first, second) if self.rate or self.breaks else similarities
+        return faded + BIAS
 
     def _clock(self, positions: Floats) -> Floats:
         clock = self.rate * positions

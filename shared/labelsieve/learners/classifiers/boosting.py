@@ -1,10 +1,13 @@
 """Gradient-boosted trees, by scikit-learn's histogram method."""
 
+from functools import cached_property
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from labelsieve.core.batch import Bools, Floats
+from labelsieve.core.batch import Batch, Bools, Floats
 from labelsieve.learners.classifiers.base import FOLDS, Classifier, TrainingSet
+from labelsieve.learners.classifiers.leaf_masks import LeafMasks
 from labelsieve.learners.classifiers.trees import TreeFeatures, Trees, suits_trees, tree
 
 MAX_TREES = 600
@@ -14,14 +17,24 @@ MAX_CLASSES = 12
 MAX_ROUNDS = 300
 LEARNING_RATE = 0.12
 LEAVES = 20
+"""At most 32, as `LeafMasks` has a bit for each."""
 BINS = 255
 """The most values that scikit-learn tells apart in a column."""
 ABSENT = -10.0
 """The logit of a class with no rows."""
 
 
+class BoostedTrees(Trees):
+    def logits(self, events: Batch) -> Floats:
+        return self._masks.sums(self.table.encode(events))
+
+    @cached_property
+    def _masks(self) -> LeafMasks:
+        return LeafMasks(self.nodes)
+
+
 class Boosting(Classifier):
-    predictor_type = Trees
+    predictor_type = BoostedTrees
     resumable = True
 
     def suits(self, data: TrainingSet) -> bool:
@@ -35,12 +48,12 @@ class Boosting(Classifier):
         for fold in range(FOLDS):
             # The first fold also finds the number of rounds.
             trees, rounds = self._grow(binned, data, folds == fold, rounds, stop_early=not fold)
-            self.logits[folds == fold] = trees.sums(rows[folds == fold])
+            self.logits[folds == fold] = LeafMasks(trees.nodes).sums(rows[folds == fold])
         self.predictor, _ = self._grow(binned, data, folds < 0, rounds, stop_early=False)
 
     def _grow(
         self, rows: Floats, data: TrainingSet, held: Bools, rounds: int, *, stop_early: bool
-    ) -> tuple[Trees, int]:
+    ) -> tuple[BoostedTrees, int]:
         """Fit on the rows that are not `held` out. Returns the trees and the number of rounds used."""
         from sklearn.ensemble import HistGradientBoostingClassifier  # Slow to import.
 
@@ -49,7 +62,7 @@ class Boosting(Classifier):
         present = np.unique(data.labels[seen])
         offsets[present] = 0
         if len(present) < 2:
-            return Trees.of(self._table, [], offsets), rounds
+            return BoostedTrees.of(self._table, [], offsets), rounds
         held = held & (weights > 1e-3) & np.isin(data.labels, present)
         stop_early &= bool(held.any())
         check = {"X_val": rows[held], "y_val": data.labels[held], "sample_weight_val": weights[held]}
@@ -72,7 +85,7 @@ class Boosting(Classifier):
             for grown in model._predictors
             for label, n in zip(scored, (each.nodes for each in grown), strict=True)
         ]
-        return Trees.of(self._table, trees, offsets), model.n_iter_
+        return BoostedTrees.of(self._table, trees, offsets), model.n_iter_
 
 
 def _binned(rows: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 from zlib import crc32
 
@@ -36,6 +37,9 @@ class LinearPredictor(FittedClassifier):
 
     def matrix(self, events: Batch) -> sparse.csr_matrix:
         """Encode events as the numbers, a hashed column for each category's value, and the text's tf-idf."""
+        words = [self.encoder.tfidf(events.texts or [""] * len(events))] if self.encoder else []
+        if words and not self.fields and not self.columns.keys:
+            return words[0]
         cells = [
             (row, crc32(f"{field}={value}".encode(errors="replace")) % VALUE_COLUMNS)
             for field in self.fields
@@ -49,13 +53,25 @@ class LinearPredictor(FittedClassifier):
             sparse.csr_matrix(
                 (ones, (rows, columns)), shape=(len(events), VALUE_COLUMNS if self.fields else 0)
             ),
-            *([self.encoder.tfidf(events.texts or [""] * len(events))] if self.encoder else []),
+            *words,
         ]
         return sparse.hstack(blocks, format="csr")
 
     def logits(self, events: Batch) -> Floats:
-        logits: Floats = self.matrix(events)[:, self.kept] @ self.coefficients[:-1] + self.coefficients[-1]
+        matrix = self.matrix(events)
+        # Selecting the kept columns would pass over a million others, however few the events are.
+        places = self._places.take(matrix.indices, mode="clip")
+        cells = matrix.data * (places < len(self.kept)), places, matrix.indptr
+        logits: Floats = sparse.csr_matrix(cells, (len(events), len(self.coefficients))) @ self.coefficients
+        logits += self.coefficients[-1]
         return logits
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Each column's row of `coefficients`, or the last row if the column was not kept."""
+        places = np.full(self.kept.max(initial=0) + 2, len(self.kept), dtype=np.int32)
+        places[self.kept] = np.arange(len(self.kept))
+        return places
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         columns, column_arrays = self.columns.dump()
@@ -81,11 +97,12 @@ class Linear(Classifier):
     def fit(self, data: TrainingSet) -> None:
         blank, matrix = features(data)
         weights, folds = data.weights(), data.folds()
-        self.predictor = replace(blank, coefficients=train(matrix, data, weights))
+        machines = [train(matrix, data, weights * (folds != fold)) for fold in range(FOLDS)]
         self.logits = np.empty((len(data), data.classes), dtype=np.float32)
-        for fold in range(FOLDS):
-            coefficients = train(matrix, data, weights * (folds != fold))
+        for fold, coefficients in enumerate(machines):
             self.logits[folds == fold] = matrix[folds == fold] @ coefficients[:-1] + coefficients[-1]
+        # The mean of the folds' machines is as accurate as one more that is trained on all the rows.
+        self.predictor = replace(blank, coefficients=np.mean(machines, axis=0))
 
 
 def features(data: TrainingSet, least_uses: int = 1) -> tuple[LinearPredictor, sparse.csr_matrix]:

@@ -76,21 +76,28 @@ class QueryStrategy:
         labels = min(allowance.labels, MAX_ASKED_AT_END if allowance.final else MAX_ASKED)
         arrivals = self.candidates.arrivals
         fresh = (fit.timeline.remaining(arrivals) >= FRESH) & ~_empty(events)
+        every_class_met = np.bincount(fit.data.labels, fit.data.confidence, fit.data.classes).all()
+        may_save = every_class_met and not allowance.final and drift < DRIFTING
+        least = max(1, allowance.labels - RESERVE) if may_save else labels
         rows: list[int] = []
         gains: list[float] = []
         if labels and fresh.any():
             eligible: Ints = np.flatnonzero(fresh)
             if not allowance.final:
                 eligible = self.candidates.representative(events, eligible, fit.geometry.space, labels)
+            if labels > max(least, self._unsure(eligible)):
+                # The effort grows with the labels, so those that will be saved anyway must not count.
+                self.candidates.score_new(events, eligible, fit.model)
+                labels = min(labels, max(least, self._unsure(eligible)))
             rows, gains = self._best(fit, events, eligible, opened, labels, drift)
-        every_class_met = np.bincount(fit.data.labels, fit.data.confidence, fit.data.classes).all()
         if not rows and not every_class_met:
             # With very few labels, the learned metric may make every event a copy of an open question.
             rows = self.first_picks(events, opened, labels)
-        if every_class_met and not allowance.final and drift < DRIFTING:
-            unsure = int(np.count_nonzero(self.candidates.worth[rows] >= SURE))
-            labels = min(labels, max(unsure, 1, allowance.labels - RESERVE))
+        labels = min(labels, max(least, self._unsure(rows)))
         return Selection(rows[:labels], [*gains, *[0.0] * labels][:labels], np.flatnonzero(~fresh).tolist())
+
+    def _unsure(self, rows: Ints | list[int]) -> int:
+        return int(np.count_nonzero(self.candidates.worth[rows] >= SURE))
 
     def _best(
         self, fit: Fit, events: Batch, rows: Ints, opened: Batch, labels: int, drift: float

@@ -68,6 +68,11 @@ class CandidateScores:
             self._autocorrelated = bool(distances.diagonal().mean() < AUTOCORRELATED_BELOW * distances.mean())
         return rows[-recent:] if self._autocorrelated else rows
 
+    def score_new(self, events: Batch, rows: Ints, model: Model) -> None:
+        """Score those of these rows that have no score yet."""
+        if len(new := rows[np.isinf(self._notes[rows, _SCORED])]):
+            self._score(events, new, model)
+
     def rescore(self, events: Batch, rows: Ints, model: Model, labels: int, also: Ints) -> ScoredCandidates:
         """Score the new rows, the best ones, those scored longest ago, and the rows in `also`."""
         self._plans += 1
@@ -75,7 +80,9 @@ class CandidateScores:
         scored, worth = self._notes[rows, _SCORED], self._notes[rows, _WORTH]
         stalest = np.argsort(scored, kind="stable")[: np.isinf(scored).sum() + int(STALEST_RESCORED * effort)]
         best = np.argsort(-worth, kind="stable")[: int(BEST_RESCORED * effort)]
-        rows = np.union1d(rows[np.union1d(stalest, best)], also)
+        return self._score(events, np.union1d(rows[np.union1d(stalest, best)], also), model)
+
+    def _score(self, events: Batch, rows: Ints, model: Model) -> ScoredCandidates:
         probabilities, worth = model.score(events.pick(rows))
         self._notes[rows, _SCORED], self._notes[rows, _WORTH] = self._plans, worth
         return ScoredCandidates(rows, probabilities, worth)

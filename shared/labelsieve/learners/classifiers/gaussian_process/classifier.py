@@ -56,7 +56,8 @@ class GaussianProcess(Classifier):
         self._least_ridge = least_ridge
         self._metric: Metric | None = None
         self._variances: Floats = np.empty(0)
-        self._searched = 0
+        self._searched = self._fitted = 0
+        """The number of rows at the last search, and at the last fit."""
 
     def suits(self, data: TrainingSet) -> bool:
         if self.options.encoder != TFIDF or data.events.images is not None:
@@ -68,7 +69,10 @@ class GaussianProcess(Classifier):
         if data.has_few_labels and len(data.unlabelled) >= MIN_UNLABELLED:
             plain = plain.smoothed_by(data.unlabelled.pick(range(len(data.unlabelled))[-MAX_UNLABELLED:]))
         metric = Metric.of(plain, self._metric)
-        self._metric = metric = self._search(metric, data)
+        # Once the search has all the rows that it can use, the metric moves so little that it skips a refit.
+        if not SEARCH_ROWS < self._searched == self._fitted < len(data) < 2 * self._searched:
+            metric = self._search(metric, data)
+        self._metric, self._fitted = metric, len(data)
         self._ridge, space = max(metric.ridge, self._least_ridge), metric.space()
         points = space.transform(data.events)
         centroids = cells.centroids(points, data.rng)

@@ -106,4 +106,6 @@ def _left_out_loss(covariance: Floats, targets: Floats) -> tuple[float, Floats]:
     by_means = logit_scale * responsibility[:, None] * errors / precisions
     half = (inverse @ by_means) @ coefficients.T / 2
     by_precisions = np.sum(by_means * coefficients, axis=1) / precisions[:, 0]
-    return loss, half + half.T - (inverse * by_precisions) @ inverse
+    # This is the slowest product, and a gradient needs no more than single precision.
+    single = inverse.astype(np.float32)
+    return loss, half + half.T - (single * by_precisions.astype(np.float32)) @ single
