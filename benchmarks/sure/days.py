@@ -1,61 +1,77 @@
 """Days of traffic at the default budgets: the first sure prediction, a drift, and a steady stream."""
 
+from multiprocessing import get_context
 from unittest.mock import patch
+
+from msgspec import Struct
 
 from benchmarks.sure.stream import LabelledStream
 from labelsieve.learners.base import Plan
 
 HOUR, EVENTS_AN_HOUR = 3600, 120
+STEPS_A_DAY = 12
+DAYS_TO_WAIT, DAYS_OF_LEARNING, STEADY_DAYS = 12, 3, 90
 
 
-def days_until_sure(stream, most=12):
-    for hour in range(0, 24 * most, 2):
-        if stream.flow(2 * EVENTS_AN_HOUR, 2 * HOUR):
-            return (hour + 2) / 24
-    return None
+class Life(Struct):
+    """What became of `sure` on one stream."""
+
+    days_until_sure: float
+    hours_to_withdraw: tuple[float, float] | None
+    """After a drift, with the expert and without. None if nothing was sure when it was due."""
+    ends: list[str]
+    """Why `sure` ended each time, while the stream did not change. A "lull" raises no alert."""
+    time_sure: float
+    """The share of those days in which something was sure."""
+    precision: float
 
 
-def certified(name, seed):
-    """A stream that has had sure predictions for three days. None if it did not get there."""
+def life(name, seed):
+    """Follow a stream from its first sure prediction. None if that does not come."""
     stream = LabelledStream(name, seed)
-    if days_until_sure(stream) is None:
+    steps = range(1, STEPS_A_DAY * DAYS_TO_WAIT + 1)
+    if (first := next((step for step in steps if _two_hours(stream)), None)) is None:
         return None
-    with frozen(stream):
-        shares = [stream.flow(2 * EVENTS_AN_HOUR, 2 * HOUR) for _ in range(36)]
-    return stream if shares[-1] else None
+    sure, ends = [True], []
 
+    def wait(days):
+        for _ in range(STEPS_A_DAY * days):
+            sure.append(_two_hours(stream))
+            if sure[-2] and not sure[-1]:
+                ends.append(stream.loop.status().report.routing.withdrawn_by or "lull")
 
-def frozen(stream):
-    """The model learns no more, which keeps long runs quick and stops it from hiding a drift."""
+    wait(DAYS_OF_LEARNING)
+    # A frozen model cannot hide a drift, and keeps a long run quick. It also never outgrows a weak certificate.
     learner = stream.loop.trainer._fitter.learner
-    return patch.multiple(learner, learn=lambda *_: None, plan=_any)
+    with patch.multiple(learner, learn=lambda *_: None, plan=_spend_every_label):
+        hours = tuple(_in_a_fork(_hours_to_withdraw, stream, expert) for expert in (True, False))
+        hours = hours if sure[-1] else None
+        # Without questions that teach nothing, drift checks have more budget with which to raise false alarms.
+        learner.plan = lambda *_: Plan()
+        wait(STEADY_DAYS - DAYS_OF_LEARNING)
+    return Life(first / STEPS_A_DAY, hours, ends, sum(sure) / len(sure), stream.sure_and_right / stream.sure)
 
 
-def _any(pool, allowance):
+def _two_hours(stream):
+    return stream.flow(2 * EVENTS_AN_HOUR, 2 * HOUR) > 0
 
+
+def _spend_every_label(pool, allowance):
     return Plan(ask=range(len(pool))[: allowance.labels])
 
 
-def hours_to_withdraw(name, seed, expert):
-    """From the moment at which half of the sure predictions become wrong. None if nothing was sure."""
-    if (stream := certified(name, seed)) is None:
-        return None
+def _in_a_fork(work, *arguments):
+    """The result of work that would spoil its arguments for what comes next."""
+    context = get_context("fork")
+    result = context.SimpleQueue()
+    process = context.Process(target=lambda: result.put(work(*arguments)))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    return result.get()
+
+
+def _hours_to_withdraw(stream, expert):
+    """From the moment at which half of the sure predictions become wrong."""
     stream.changed, stream.present = 0.5, {"labeller", "expert"} if expert else {"labeller"}
-    with frozen(stream):
-        quarters = next((n for n in range(4 * 96) if not stream.flow(EVENTS_AN_HOUR // 4, HOUR / 4)), 4 * 96)
-    return quarters / 4
-
-
-def withdrawals(name, seed, days=90):
-    """How often `sure` ends on a stream that does not change: by an alarm, and for want of evidence."""
-    if (stream := certified(name, seed)) is None:
-        return None
-    alarms, lulls, before = 0, 0, True
-    with frozen(stream):
-        for _ in range(days * 12):
-            now = stream.flow(2 * EVENTS_AN_HOUR, 2 * HOUR) > 0
-            if before and not now:
-                by_alarm = stream.loop.status().report.routing.withdrawn
-                alarms, lulls = alarms + by_alarm, lulls + (not by_alarm)
-            before = now
-    return alarms, lulls
+    return next((n for n in range(4 * 96) if not stream.flow(EVENTS_AN_HOUR // 4, HOUR / 4)), 4 * 96) / 4

@@ -46,6 +46,7 @@ def watch_checks(checks: Iterable[tuple[float, str, bool]], classes: int) -> Evi
     predictions having become wrong.
     """
     alarm_at, log_odds = None, 0.0
+    # The key None counts everyone's checks together.
     answers, disagreements = Counter[str | None](), Counter[str | None]()
     suspicious: list[tuple[str, bool]] = []
     for at, labeller, agreed in checks:
@@ -64,7 +65,8 @@ def watch_checks(checks: Iterable[tuple[float, str, bool]], classes: int) -> Evi
         elif log_odds <= 0:
             # Checks join the usual rate only once they are cleared, or a change would raise it and hide.
             for name, cleared in suspicious:
-                answers.update((name, None))
-                disagreements.update(() if cleared else (name, None))
+                for whose in (name, None):
+                    answers[whose] += 1
+                    disagreements[whose] += not cleared
             log_odds, suspicious = 0.0, []
     return Evidence(alarm_at, log_odds)

@@ -29,6 +29,8 @@ AUDITS_TO_CONFIRM = 20
 """New audits of sure predictions that end a suspension. If half were wrong, they would raise the alarm."""
 STEADY_MULTIPLE = 3
 """With fewer than this many times the fewest possible audits, one wrong audit can end a certificate."""
+FIRM_RISK = RISK / 100
+"""A certificate is firm if it would also pass at this risk. Chance alone then seldom takes it away."""
 
 
 class Demand(NamedTuple):
@@ -62,6 +64,7 @@ class Certifier:
         """Those of them that were asked since `sure` was last suspended or lost."""
         self._unconfirmed = 0
         """How many more audits it takes to end a suspension."""
+        self._is_firm = False
         self._made_for: tuple[object, ...] = ()
 
     def track(self, histories: Sequence[History]) -> None:
@@ -79,9 +82,8 @@ class Certifier:
         policy = self.policy
         if not policy.has_threshold:
             return Demand(more_audits=True)
-        complete = None not in (policy.threshold, *policy.class_thresholds.values()) and not policy.suspended
-        settled_down = complete and self._is_steady(self._evidence)
-        return Demand(not settled_down or self.watch.is_suspicious(), self.watch.urgency())
+        in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
+        return Demand(in_doubt, self.watch.urgency())
 
     def certify(self, model: Model, learner: Learner | None, made_at: float = -math.inf) -> Policy:
         """The policy for a model. It is the same object for as long as it says the same.
@@ -166,6 +168,7 @@ class Certifier:
         changed_at = max(filter(None, (suspended_at, self.watch.lost_at)), default=None)
         self._evidence, self._since_change = checked.take(complete), since(changed_at)
         thresholds = self._lowest_thresholds(may_have_changed=changed_at is not None)
+        self._is_firm = None not in self._thresholds(self._evidence, FIRM_RISK).values()
         known = checked.take(checked.has_truth)
         calibration = Calibration.fit(known.confidences, known.right, known.weights)
         policy = Policy(thresholds.pop(OTHER_CLASSES), calibration, thresholds, required)

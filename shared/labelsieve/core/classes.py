@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from labelsieve.core.errors import InputError
 from labelsieve.core.values import as_text, plain_value
@@ -37,6 +38,7 @@ def tidy(label: str | int) -> str:
     return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
 
+@lru_cache(maxsize=4 * MAX_CLASSES, typed=True)
 def fold_label(label: str | int) -> str:
     """A label without case or stray spaces, for comparing it with another."""
     return tidy(label).casefold()
