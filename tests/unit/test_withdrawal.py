@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from labelsieve import Event, Loop, Outcome
-from labelsieve.assurance.alarms import watch_checks
+from labelsieve.assurance.alarms import DisagreementTest
 from labelsieve.assurance.audit_log import Audit, settled
 from labelsieve.core.messages import NO_NOTES
 from labelsieve.learners.base import Plan
@@ -113,10 +113,13 @@ def test_a_shift_in_confidence_calls_for_audits():
 def test_labellers_who_differ_in_skill_and_take_turns_raise_no_alarm(classes):
     rng, errors = np.random.default_rng(0), {"day": 0.1, "night": 0.35}
     shifts = [name for _ in range(45) for name in errors for _ in range(50)]
-    checks = [(float(at), name, rng.random() > errors[name]) for at, name in enumerate(shifts)]
-    assert watch_checks(checks, classes).alarm_at is None
-    changed = [(5000.0 + at, "day", rng.random() > 0.5) for at in range(60)]
-    assert watch_checks(checks + changed, classes).alarm_at > 5000
+    test = DisagreementTest()
+    for at, name in enumerate(shifts):
+        test.add(at, name, classes, agreed=rng.random() > errors[name])
+    assert test.alarm_at is None
+    for at in range(5000, 5060):
+        test.add(at, "day", classes, agreed=rng.random() > 0.5)
+    assert test.alarm_at > 5000
 
 
 def test_only_audits_that_the_expert_passed_over_count_against_the_model():

@@ -1,7 +1,7 @@
 """Noticing that sure predictions have got worse. Both tests are Page's cumulative sums (CUSUM)."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,13 +12,20 @@ WORSE_BY = np.array([2.0, 8.0])
 AUDIT_ALARM = math.log(400 * len(WORSE_BY))
 """At exactly the allowed error rate, a false alarm then takes over 400 audits on average."""
 CHECK_ALARM = 8.5
-"""A false alarm then takes about 60,000 drift checks on average: a year at the default budget."""
+"""A false alarm then takes about 45,000 drift checks on average: eight months at the default budget."""
 POOLED_CHECKS = 20
 """A labeller's usual rate of disagreement starts at everyone's, which counts as this many of their checks."""
+MARGIN = 0.5
+"""A usual rate is only an estimate, so it is raised by this many standard errors.
+
+With two classes, a whole one finds a drift hours later, and none nearly doubles the false alarms.
+"""
+REMEMBERED_CHECKS = 2000
+"""A usual rate rests on about this many of the latest checks, so that it follows a slow change in skill."""
 
 
 class Evidence(NamedTuple):
-    """The outcome of a test for a change."""
+    """The outcome of the test on the audits."""
 
     alarm_at: float | None
     """When the latest alarm was raised, if any was."""
@@ -39,34 +46,50 @@ def watch_audits(audits: Iterable[tuple[float, bool]], precision: float) -> Evid
     return Evidence(alarm_at, max(sums))
 
 
-def watch_checks(checks: Iterable[tuple[float, str, bool]], classes: int) -> Evidence:
-    """Test whether fallible labellers have begun to disagree with sure predictions more than they used to.
+class DisagreementTest:
+    """Tests whether fallible labellers have begun to disagree with sure predictions more than they used to.
 
-    Each check is a time, who answered, and whether they agreed. The test is tuned for half of the
-    predictions having become wrong.
+    It is tuned for half of the predictions having become wrong. It takes each answer once, because a test
+    that started again as the window moved would get many chances of a false alarm from its first estimates.
     """
-    alarm_at, log_odds = None, 0.0
-    # The key None counts everyone's checks together.
-    answers, disagreements = Counter[str | None](), Counter[str | None]()
-    suspicious: list[tuple[str, bool]] = []
-    for at, labeller, agreed in checks:
-        pooled = (disagreements[None] + 1) / (answers[None] + 2)
-        usual = (disagreements[labeller] + POOLED_CHECKS * pooled) / (answers[labeller] + POOLED_CHECKS)
-        # The usual rate is only an estimate, so it is raised by one standard error.
-        usual += math.sqrt(usual * (1 - usual) / (answers[labeller] + 2))
+
+    def __init__(self) -> None:
+        self.alarm_at: float | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self.log_odds = 0.0
+        """How strongly the answers since the last alarm point to a change."""
+        self._everyone, self._by_labeller = _Rate(), defaultdict[str, _Rate](_Rate)
+        self._suspicious: list[tuple[str, bool]] = []
+
+    def add(self, at: float, labeller: str, classes: int, *, agreed: bool) -> None:
+        everyone, own = self._everyone, self._by_labeller[labeller]
+        pooled = (everyone.disagreements + 1) / (everyone.answers + 2)
+        usual = (own.disagreements + POOLED_CHECKS * pooled) / (own.answers + POOLED_CHECKS)
+        usual += MARGIN * math.sqrt(usual * (1 - usual) / (own.answers + 2))
         # A labeller disagrees with a wrong prediction, unless they happen to make the same mistake.
         changed = (usual + 1 - usual / max(1, classes - 1)) / 2
         if usual < changed < 1:
-            log_odds += math.log((1 - changed) / (1 - usual) if agreed else changed / usual)
-        suspicious.append((labeller, agreed))
-        if log_odds > CHECK_ALARM:
-            alarm_at, log_odds, suspicious = at, 0.0, []
-            answers, disagreements = Counter(), Counter()
-        elif log_odds <= 0:
-            # Checks join the usual rate only once they are cleared, or a change would raise it and hide.
-            for name, cleared in suspicious:
-                for whose in (name, None):
-                    answers[whose] += 1
-                    disagreements[whose] += not cleared
-            log_odds, suspicious = 0.0, []
-    return Evidence(alarm_at, log_odds)
+            self.log_odds += math.log((1 - changed) / (1 - usual) if agreed else changed / usual)
+        self._suspicious.append((labeller, agreed))
+        if self.log_odds > CHECK_ALARM:
+            self.alarm_at = at
+            self._start()
+        elif self.log_odds <= 0:
+            # Answers join the usual rate only once they are cleared, or a change would raise it and hide.
+            for name, cleared in self._suspicious:
+                everyone.add(agreed=cleared)
+                self._by_labeller[name].add(agreed=cleared)
+            self.log_odds, self._suspicious = 0.0, []
+
+
+class _Rate:
+    """Counts of answers and disagreements, in which the old ones fade."""
+
+    def __init__(self) -> None:
+        self.answers = self.disagreements = 0.0
+
+    def add(self, *, agreed: bool) -> None:
+        kept = 1 - 1 / REMEMBERED_CHECKS
+        self.answers, self.disagreements = self.answers * kept + 1, self.disagreements * kept + (not agreed)

@@ -174,6 +174,8 @@ class Certifier:
         policy = Policy(thresholds.pop(OTHER_CLASSES), calibration, thresholds, required)
         confirming = int(since(suspended_at).clears(policy).sum())
         self._unconfirmed = max(0, AUDITS_TO_CONFIRM - confirming) if suspended_at else 0
+        if suspended_at and not self._unconfirmed:
+            self.watch.hear_confirmation(suspended_at)
         policy = structs.replace(policy, suspended=self._unconfirmed > 0)
         return with_draw_weights(policy, self.watch.recent, self._ledger.task.routing.precision)
 

@@ -1,14 +1,13 @@
 """Deciding when `sure` must be withdrawn, and when to look harder."""
 
 import math
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct, field
 
-from labelsieve.assurance.alarms import AUDIT_ALARM, Evidence, watch_audits, watch_checks
-from labelsieve.assurance.audit_log import AuditLog
+from labelsieve.assurance.alarms import AUDIT_ALARM, DisagreementTest, Evidence, watch_audits
+from labelsieve.assurance.audit_log import Audit, AuditLog
 from labelsieve.assurance.draws import Draws
 from labelsieve.assurance.routing_status import Cause
 from labelsieve.assurance.traffic import Histogram, TrafficClock
@@ -24,7 +23,6 @@ SUSPICIOUS = AUDIT_ALARM / 2
 """The log odds of a change at which audits are hurried."""
 HURRY = 4.0
 """How many times as often drift checks are asked while there is any other sign of a change."""
-OUTCOMES_WATCHED = 2000
 
 
 def recent_events(seen: int) -> float:
@@ -37,6 +35,8 @@ class _Stored(Struct):
     unchecked: TrafficClock = field(default_factory=TrafficClock)
     checked_at: float = 0.0
     suspension: tuple[float, Cause] | None = None
+    confirmed: float = 0.0
+    """The time of the last suspension that audits have ended."""
     steady: bool = False
     lost_at: float | None = None
 
@@ -52,8 +52,10 @@ class Watch:
         self._ledger, self._audits, self._checks = ledger, audits, checks
         self._state = msgspec.json.decode(ledger.store.get(STORED_AS) or b"{}", type=_Stored)
         self._latest = Histogram()
-        self._outcomes: deque[tuple[float, str, bool]] = deque(maxlen=OUTCOMES_WATCHED)
-        self._by_audits = self._by_checks = self._by_outcomes = Evidence(None, 0.0)
+        self._by_audits = Evidence(None, 0.0)
+        self._by_checks, self._by_outcomes = DisagreementTest(), DisagreementTest()
+        self._heard: Container[str] = ()
+        """The keys of the drift checks that the test has had."""
         self._tested: tuple[object, ...] = ()
 
     @property
@@ -72,15 +74,14 @@ class Watch:
 
     @property
     def suspension(self) -> tuple[float, Cause] | None:
-        """When `sure` was last suspended and why, if that was within the window."""
+        """When `sure` was suspended and why, unless audits have confirmed it or the window has passed."""
         found = self._state.suspension
-        if (at := self._by_checks.alarm_at) and not (found and found[0] >= at):
-            found = at, "labellers"
-        return found if found and found[0] > self._ledger.store.now() - self._audits.window else None
+        ended_before = max(self._state.confirmed, self._ledger.store.now() - self._audits.window)
+        return found if found and found[0] > ended_before else None
 
     @property
     def lost_at(self) -> float | None:
-        """When a model failed the test that earlier ones had steadily passed, if the doubt still stands."""
+        """When a steady certificate was lost or suspended, if the stream may have changed then."""
         found = self._state.lost_at
         return found if found and found > self._ledger.store.now() - self._audits.window else None
 
@@ -89,6 +90,10 @@ class Watch:
         self._state.steady = steady
         if by_all_audits:
             self._state.lost_at = None
+
+    def hear_confirmation(self, suspended_at: float) -> None:
+        """End a suspension for good. It then only marks a time at which the stream may have changed."""
+        self._state.confirmed = self._state.lost_at = suspended_at
 
     def hear_failure(self) -> None:
         """Note that a model was not certified. A certificate that was not yet steady often ends by chance."""
@@ -120,12 +125,11 @@ class Watch:
     def hear_outcomes(self, agreements: Iterable[bool]) -> None:
         """Take, for new outcomes of sure predictions, whether each named the predicted class."""
         now = self._ledger.store.now()
-        self._outcomes.extend((now, "", agreed) for agreed in agreements)
         # Outcomes are no random sample, since mistakes get reported more, so only a rise counts.
-        self._by_outcomes = watch_checks(self._outcomes, len(self._ledger.classes.names))
+        for agreed in agreements:
+            self._by_outcomes.add(now, "", len(self._ledger.classes.names), agreed=agreed)
         if self._by_outcomes.alarm_at:
-            self._state.suspension = now, "outcomes"
-            self._outcomes.clear()
+            self._state.suspension, self._by_outcomes = (now, "outcomes"), DisagreementTest()
 
     def update(self) -> None:
         """Run the tests again, if the audits or the drift checks have changed."""
@@ -139,13 +143,24 @@ class Watch:
             ((audit.asked_at, audit.is_right(classes)) for audit in seen),
             min([routing.precision, *routing.classes.values()]),
         )
-        answered = sorted((c.answered_at, c.by, c.key, c) for c in checks if c.answered_at and c.truth)
-        self._by_checks = watch_checks(
-            ((at, by, check.is_right(classes)) for at, by, _, check in answered), len(classes.names)
-        )
-        latest = max((found.answered_at or 0.0 for found in (*audits, *checks)), default=0.0)
+        news = self._hear_checks(checks)
+        latest = max((found.answered_at or 0.0 for found in (*audits, *news)), default=0.0)
         if latest > state.checked_at:
             state.checked_at, state.unchecked.seconds = latest, 0.0
+
+    def _hear_checks(self, checks: Sequence[Audit]) -> list[Audit]:
+        """Give the test the answers that it has not had, and return their checks."""
+        state, classes, test = self._state, self._ledger.classes, self._by_checks
+        answered = {check.key: check for check in checks if check.answered_at}
+        news = [check for key, check in answered.items() if key not in self._heard]
+        self._heard = answered.keys()
+        for check in sorted(news, key=lambda check: (check.answered_at, check.key)):
+            if check.answered_at and check.truth:
+                test.add(check.answered_at, check.by, len(classes.names), agreed=check.is_right(classes))
+        # A new trainer hears the whole window again, and may find an alarm that is older than the stored one.
+        if test.alarm_at and not (state.suspension and state.suspension[0] >= test.alarm_at):
+            state.suspension = test.alarm_at, "labellers"
+        return news
 
     def stored(self) -> dict[str, bytes]:
         return {STORED_AS: msgspec.json.encode(self._state)}
