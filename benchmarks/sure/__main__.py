@@ -17,17 +17,15 @@ CALIBRATED = (
     *SETS,
     *("mammography", "covertype", "pendigits", "20newsgroups", "banking77-llm", "imdb-llm", "clinc150"),
 )
-STRICT = ("letter", "nursery", "mammography")
-DRIFTING = ("pendigits", "online-shoppers")
 
 
 def percent(values):
     return f"{100 * np.mean(values):.0f} ({100 * np.min(values):.0f})"
 
 
-def coverage(seeds):
+def coverage(sets, seeds):
     rows, every = [], []
-    for name in SETS:
+    for name in sets or SETS:
         runs = [kept_run(name, seed) for seed in seeds]
         row = [name]
         for snapshots in zip(*(run.snapshots for run in runs), strict=True):
@@ -49,8 +47,8 @@ def coverage(seeds):
     print(f"`automated` was off by {100 * np.mean([abs(s.automated - s.sure) for s in every]):.1f} points")
 
 
-def held_out(seeds):
-    for name in SETS:
+def held_out(sets, seeds):
+    for name in sets or SETS:
         ends = [
             [kept_run(name, seed, held_out=held).snapshots[-1] for seed in seeds] for held in (False, True)
         ]
@@ -61,8 +59,8 @@ def held_out(seeds):
         print("{}: out of fold {}; held out {}".format(name, *figures), flush=True)
 
 
-def strict(seeds):
-    for name in STRICT:
+def strict(sets, seeds):
+    for name in sets or SETS:
         ends = [kept_run(name, seed, 0.99, 1000).snapshots[-1] for seed in seeds]
         certified, short = sum(s.sure > 0 for s in ends), sum((s.precision or 1) < 0.99 for s in ends)
         figures = percent([s.sure for s in ends]), percent([s.hindsight_asked for s in ends])
@@ -72,48 +70,49 @@ def strict(seeds):
         )
 
 
-def calibration(seeds):
-    for name in CALIBRATED:
-        errors = [100 * kept_run(name, seed).snapshots[0].calibration_error for seed in seeds]
-        print(f"{name}: {np.mean(errors):.1f} ({max(errors):.1f})", flush=True)
+def calibration(sets, seeds):
+    for name in sets or CALIBRATED:
+        # The other sets stop halfway, as nothing else is measured on them.
+        runs = [kept_run(name, seed, halves=2 if name in SETS else 1) for seed in seeds]
+        print(f"{name}: {spread([100 * run.snapshots[0].calibration_error for run in runs])}", flush=True)
 
 
-def kept(work, kind, *settings):
-    return results.get("sieve", (work.__name__, *settings), kind | None, partial(work, *settings))
+def spread(values, worst=max):
+    return f"{np.mean(values):.1f} ({worst(values):.1f})" if len(values) else ""
 
 
-def first_sure(name, seed):
-    return days.days_until_sure(LabelledStream(name, seed))
+def in_time(sets, seeds):
+    rows = []
+    for name in sets or SETS:
+        kept = (
+            results.get("sieve", ("life", name, seed), days.Life | None, partial(days.life, name, seed))
+            for seed in seeds
+        )
+        lives = list(filter(None, kept))
+        hours = np.reshape([life.hours_to_withdraw for life in lives if life.hours_to_withdraw], (-1, 2))
+        lulls = np.array([life.ends.count("lull") for life in lives])
+        rows.append(
+            [
+                name,
+                str(len(lives)),
+                spread([life.days_until_sure for life in lives]),
+                *map(spread, hours.T),
+                spread([len(life.ends) for life in lives] - lulls),
+                spread(lulls),
+                spread([100 * life.time_sure for life in lives], min),
+                spread([100 * life.precision for life in lives], min),
+            ]
+        )
+    columns = ["Runs sure", "First day", "Hours, expert", "Hours, none", "Withdrawals", "Lulls", "Time sure"]
+    print(markdown_table(["Set", *columns, "Precision"], rows))
 
 
-def first_week(seeds):
-    found = [kept(first_sure, float, "letter", seed) or np.inf for seed in seeds]
-    print(f"letter: first sure after {np.mean(found):.1f} days on average: {np.sort(found).round(1)}")
-
-
-def drift(seeds):
-    for name in DRIFTING:
-        for expert in (True, False):
-            found = [kept(days.hours_to_withdraw, float, name, seed, expert) for seed in seeds]
-            hours = sorted(hours for hours in found if hours is not None)
-            print(
-                f"{name}, {'with' if expert else 'without'} the expert: withdrawn after {hours} hours",
-                flush=True,
-            )
-
-
-def steady(seeds):
-    for name in DRIFTING:
-        found = [kept(days.withdrawals, tuple[int, int], name, seed) for seed in seeds]
-        print(f"{name}: in 90 days, (alarms, lulls): {found}", flush=True)
-
-
-def peers(seeds):
-    compare(SETS, seeds)
+def peers(sets, seeds):
+    compare(sets or SETS, seeds)
 
 
 SECTIONS = {
-    f.__name__: f for f in (coverage, peers, held_out, strict, calibration, first_week, drift, steady)
+    f.__name__: f for f in (coverage, peers, held_out, strict, calibration, in_time)
 }
 
 
@@ -121,10 +120,11 @@ SECTIONS = {
 @click.argument("sections", type=click.Choice(SECTIONS), nargs=-1, required=True)
 @click.option("--seeds", default=20)
 @click.option("--first-seed", default=0)
-def main(sections, seeds, first_seed):
+@click.option("--set", "sets", multiple=True, help="Run only these datasets.")
+def main(sections, sets, seeds, first_seed):
     with threadpool_limits(1):
         for section in sections:
-            SECTIONS[section](range(first_seed, first_seed + seeds))
+            SECTIONS[section](sets, range(first_seed, first_seed + seeds))
 
 
 if __name__ == "__main__":

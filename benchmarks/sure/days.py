@@ -1,12 +1,15 @@
 """Days of traffic at the default budgets: the first sure prediction, a drift, and a steady stream."""
 
+from collections import defaultdict
 from multiprocessing import get_context
 from unittest.mock import patch
 
+import numpy as np
 from msgspec import Struct
 
 from benchmarks.sure.stream import LabelledStream
 from labelsieve.learners.base import Plan
+from labelsieve.learners.model import CommitteeModel
 
 HOUR, EVENTS_AN_HOUR = 3600, 120
 STEPS_A_DAY = 12
@@ -41,12 +44,13 @@ def life(name, seed):
                 ends.append(stream.loop.status().report.routing.withdrawn_by or "lull")
 
     wait(DAYS_OF_LEARNING)
-    # A frozen model cannot hide a drift, and keeps a long run quick. It also never outgrows a weak certificate.
+    # A frozen model cannot hide a drift, and is quick. But it never outgrows a weak certificate.
     learner = stream.loop.trainer._fitter.learner
-    with patch.multiple(learner, learn=lambda *_: None, plan=_spend_every_label):
+    frozen = patch.multiple(learner, learn=lambda *_: None, observe=lambda *_: None, plan=_spend_every_label)
+    with frozen, patch.object(CommitteeModel, "probabilities", _scoring_each_audit_once()):
         hours = tuple(_in_a_fork(_hours_to_withdraw, stream, expert) for expert in (True, False))
         hours = hours if sure[-1] else None
-        # Without questions that teach nothing, drift checks have more budget with which to raise false alarms.
+        # Questions that teach nothing only take time, and would leave less budget for false alarms.
         learner.plan = lambda *_: Plan()
         wait(STEADY_DAYS - DAYS_OF_LEARNING)
     return Life(first / STEPS_A_DAY, hours, ends, sum(sure) / len(sure), stream.sure_and_right / stream.sure)
@@ -58,6 +62,17 @@ def _two_hours(stream):
 
 def _spend_every_label(pool, allowance):
     return Plan(ask=range(len(pool))[: allowance.labels])
+
+
+def _scoring_each_audit_once():
+    score, known = CommitteeModel.probabilities, defaultdict(dict)
+
+    def probabilities(model, events):
+        if new := [row for row, key in enumerate(events.ids) if key not in known[model]]:
+            known[model].update(zip((new := events.pick(new)).ids, score(model, new), strict=True))
+        return np.array([known[model][key] for key in events.ids])
+
+    return probabilities
 
 
 def _in_a_fork(work, *arguments):

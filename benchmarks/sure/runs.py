@@ -51,12 +51,12 @@ class Run(Struct):
     stream_precision: float | None
 
 
-def kept_run(name, seed, precision=0.95, audits=400, held_out=False):
-    settings = name, seed, precision, audits, held_out
+def kept_run(name, seed, precision=0.95, audits=400, held_out=False, halves=2):
+    settings = name, seed, precision, audits, held_out, halves
     return results.get("sieve", settings, Run, partial(_run, *settings))
 
 
-def _run(name, seed, precision, audits, held_out):
+def _run(name, seed, precision, audits, held_out, halves):
     budget = {
         "labeller": {"share": LABELS / ROWS, "total": LABELS},
         "expert": {"share": audits / ROWS, "open": 100},
@@ -73,7 +73,7 @@ def _run(name, seed, precision, audits, held_out):
         test = dataset(name).test
         test = test.take(stream.rng.permutation(len(test))[:TEST_ROWS])
         old_accuracy, snapshots = check(old, test).right.mean(), []
-        for _ in range(2):
+        for _ in range(halves):
             for _ in range(ROWS // STEP // 2):
                 stream.flow(STEP, 60)
             snapshots.append(_snapshot(stream.loop, test, old_accuracy))

@@ -1,13 +1,13 @@
 """Scoring today's model on the audits, as if it had never learned them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from labelsieve.assurance.audit_log import Audit
 from labelsieve.assurance.quality import Checked, check
-from labelsieve.core.batch import EMPTY, Batch
+from labelsieve.core.batch import EMPTY, Batch, join
 from labelsieve.core.messages import Event
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners.base import Model
@@ -19,7 +19,6 @@ class Examiner:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._events: dict[str, Event] = {}
         self.batch: Batch = EMPTY
         """The events of the latest examination, with their keys as ids."""
 
@@ -32,7 +31,7 @@ class Examiner:
         learned, if it had not. An event that was drawn twice counts once.
         """
         ledger, by_key = self._ledger, {audit.key: audit for audit in audits}
-        self._hold(list(by_key))
+        self._hold(by_key.keys())
         audits = [by_key[key] for key in self.batch.ids]
         truths = [audit.truth or "" for audit in audits]
         own = check(model, Labelled(self.batch, truths, [()] * len(truths)), ledger.classes, ledger.schema)
@@ -46,8 +45,10 @@ class Examiner:
         weights = np.array([audit.weight for audit in audits])
         return replace(own, predicted=predicted, confidences=confidences, weights=weights)
 
-    def _hold(self, keys: list[str]) -> None:
-        if keys != list(self._events):
-            new = self._ledger.histories([key for key in keys if key not in self._events])
-            self._events = {key: self._events.get(key) or Event(key, new[key].event.data) for key in keys}
-            self.batch = self._ledger.schema.of_events(list(self._events.values()))
+    def _hold(self, keys: Collection[str]) -> None:
+        if (held := set(self.batch.ids)) == set(keys):
+            return
+        kept = self.batch.take([row for row, key in enumerate(self.batch.ids) if key in keys])
+        new = self._ledger.histories([key for key in keys if key not in held])
+        events = [Event(key, history.event.data) for key, history in new.items()]
+        self.batch = join([kept, self._ledger.schema.of_events(events)])
