@@ -10,8 +10,10 @@ import pytest
 from labelsieve import Event, Loop, Outcome, Question, Task, TaskError
 from labelsieve.assurance.calibration import Calibration
 from labelsieve.assurance.certificate import RISK, certified_threshold
+from labelsieve.learners.base import Plan
 from labelsieve.reporting.headlines import next_step
 from tests.support.command import run, run_json
+from tests.support.loops import learner_of
 from tests.support.scenes import HOUR, Scene, stream
 
 
@@ -127,6 +129,21 @@ def test_until_something_is_sure_most_of_the_experts_budget_goes_to_audits():
     assert np.diff(audits[1:]).mean() == pytest.approx(8, abs=0.5)
     before = scene.flow(20).audits
     assert scene.flow(10).audits - before == pytest.approx(30, abs=2)
+
+
+def test_audits_keep_their_early_share_while_a_certificate_could_end_by_chance():
+    scene, audits = Scene(audit={}, routing={"precision": 0.9}), iter(range(10_000))
+
+    def seldom_wrong(truth, question):
+        said = question.notes.prediction or truth
+        return said if next(audits) % 20 else {"a": "b", "b": "a"}[said]
+
+    learner = learner_of(scene.loop)
+    learner.learn, learner.plan = lambda *_: None, lambda *_: Plan()
+    before = scene.flow(25, seldom_wrong)
+    after = scene.flow(5, seldom_wrong)
+    assert (before.certified, after.certified) == (True, True)
+    assert after.audits - before.audits == pytest.approx(40, abs=2)
 
 
 def test_a_file_is_certified_on_later_passes_too():

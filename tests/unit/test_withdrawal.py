@@ -49,6 +49,12 @@ def test_audits_end_a_suspension_that_a_bad_labeller_caused():
     while scene.flow(1, lambda truth, q: other(truth) if q.role == "labeller" else truth).certified:
         assert scene.loop.status().totals.events < 10_000
     assert scene.flow(4).certified
+    # The suspension is over for good, so a later failure is not blamed on the labellers.
+    learner = learner_of(scene.loop)
+    del learner.learn
+    records, truths = stream(1500, scene.rng)
+    scene.loop.add_examples(records, [other(truth) for truth in truths])
+    assert scene.loop.status().report.routing.withdrawn_by == "evidence"
 
 
 def test_sure_lapses_in_unchecked_traffic_but_not_in_silence():
