@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks.sure import days
 from benchmarks.sure.peers import compare
 from benchmarks.sure.runs import kept_run, results
-from benchmarks.sure.stream import LabelledStream
 from labelsieve.evaluation.charts import markdown_table
 
 SETS = ("letter", "adult", "online-shoppers", "nursery", "banking77", "agnews-crowd")
@@ -111,9 +110,7 @@ def peers(sets, seeds):
     compare(sets or SETS, seeds)
 
 
-SECTIONS = {
-    f.__name__: f for f in (coverage, peers, held_out, strict, calibration, in_time)
-}
+SECTIONS = {f.__name__: f for f in (coverage, peers, held_out, strict, calibration, in_time)}
 
 
 @click.command()

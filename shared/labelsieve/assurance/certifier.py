@@ -169,7 +169,8 @@ class Certifier:
         self._evidence, self._since_change = checked.take(complete), since(changed_at)
         thresholds = self._lowest_thresholds(may_have_changed=changed_at is not None)
         self._is_firm = any(
-            None not in self._thresholds(own, FIRM_RISK).values() for own in (self._evidence, self._since_change)
+            None not in self._thresholds(own, FIRM_RISK).values()
+            for own in (self._evidence, self._since_change)
         )
         known = checked.take(checked.has_truth)
         calibration = Calibration.fit(known.confidences, known.right, known.weights)
