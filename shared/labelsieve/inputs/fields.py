@@ -65,12 +65,16 @@ class Fields:
         for path in {*labels, "answers"}.intersection(self.feature_paths):
             raise TaskError(f"[input]: {path!r} holds labels, so it cannot also be a feature")
         for path in (spec.id, *labels, *self.feature_paths, *self.pass_through):
-            if any(f"{fold(path)}.".startswith(f"{dropped}.") for dropped in self.dropped):
+            if self.is_dropped(path):
                 raise TaskError(f"input.drop: the task uses {path!r}, so it cannot be dropped")
 
     def is_reserved(self, path: str) -> bool:
         """Whether a field has a role that keeps it from being read as a number or a category by default."""
         return path in self.text or fold(path) in self._not_features
+
+    def is_dropped(self, path: str) -> bool:
+        """Whether `input.drop` names this field or an object around it."""
+        return any(f"{fold(path)}.".startswith(f"{dropped}.") for dropped in self.dropped)
 
     def id_of(self, record: Record) -> str | None:
         return as_text(lookup(record, self.spec.id))

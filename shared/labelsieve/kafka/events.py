@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiokafka import ConsumerRecord
 
 from labelsieve.core.batch import Batch, LazyRecords, Record
 from labelsieve.core.errors import InputError
-from labelsieve.inputs.envelopes import Decoder
+from labelsieve.inputs.envelopes import Decoder, Payload
 from labelsieve.inputs.envelopes.connect import Version
-from labelsieve.inputs.layouts import read_flat
+from labelsieve.inputs.layouts import read_json
 from labelsieve.inputs.schema import Schema
 from labelsieve.inputs.versions import Recognised, RowVersions
 from labelsieve.kafka.records import rejection_message
@@ -65,11 +65,15 @@ class EventDecoder:
     def decode(self, records: Sequence[ConsumerRecord]) -> Decoded:
         """Decode these records. Raises RegistryUnavailableError if the same ones may decode later."""
         counts: dict[int, Counter[str]] = defaultdict(Counter)
-        if (events := self._flat(records)) is not None:
+        headers = [record.headers for record in records]
+        values = self.envelopes.as_json([record.value for record in records], headers)
+        if (
+            events := self._alike(records, values, self.envelopes.sample_if_plain(values, headers))
+        ) is not None:
             for partition, count in Counter(map(_partition, records)).items():
                 counts[partition]["events"] = count
             return Decoded(events, list(zip(records, repeat(0))), [], counts, {})
-        rows, origins, refused = self._unwrap(records, counts)
+        rows, origins, refused = self._unwrap(records, values, counts)
         id_of = self.fields.id_of
         ids = [id_of(data) or default_id(*origin) for data, origin in zip(rows, origins, strict=True)]
         versions, incomplete = self._recognise(rows, ids)
@@ -86,24 +90,25 @@ class EventDecoder:
         rejections = [rejection_message(*refusal, quote=not self.fields.dropped) for refusal in refused]
         return Decoded(events, origins, rejections, counts, versions)
 
-    def _flat(self, records: Sequence[ConsumerRecord]) -> Batch | None:
-        """The whole batch by the fast path, or None if any record needs to be read by itself."""
-        values = [record.value or b"" for record in records]
-        if (first := self.envelopes.first_if_plain(values, [record.headers for record in records])) is None:
+    def _alike(
+        self, records: Sequence[ConsumerRecord], values: Sequence[Any], sample: list[Record]
+    ) -> Batch | None:
+        """The whole batch straight from its JSON, or None if any record needs to be unwrapped or rejected."""
+        if not sample:
             return None
         rows = LazyRecords(lambda row: self.fields.kept(msgspec.json.decode(values[row])), range(len(values)))
-        events = read_flat(self.fields, values, first, rows, lambda row: default_id(records[row], 0))
+        events = read_json(self.fields, values, sample, rows, lambda row: default_id(records[row], 0))
         return None if events is None or self.fields.misfits(events) else events
 
     def _unwrap(
-        self, records: Sequence[ConsumerRecord], counts: dict[int, Counter[str]]
+        self, records: Sequence[ConsumerRecord], values: Sequence[Payload], counts: dict[int, Counter[str]]
     ) -> tuple[list[Record], list[tuple[ConsumerRecord, int]], list[Refusal]]:
         rows: list[Record] = []
         origins: list[tuple[ConsumerRecord, int]] = []
         refused: list[Refusal] = []
-        for record in records:
+        for record, value in zip(records, values, strict=True):
             try:
-                found = self.rows_of(record.value, record.headers)
+                found = self.envelopes.rows_of(value, record.headers)
             except InputError as error:
                 refused.append((record, str(error), None))
                 continue

@@ -102,7 +102,7 @@ def test_odd_records_do_not_send_the_others_down_the_slow_path(monkeypatch):
         lambda record, fields: visited.append(record) or features_of(record, fields),
     )
     batch, problems = sift([odd.get(row, record) for row, record in enumerate(records)])
-    assert visited == list(odd.values())
+    assert visited == [odd[0], odd[41]]
     assert list(problems) == [0, 41]
     assert batch.columns(("x",))[:, 0].tolist() == [int(name) for name in batch.ids]
 

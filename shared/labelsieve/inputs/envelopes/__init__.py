@@ -13,6 +13,7 @@ from labelsieve.core.errors import InputError, RegistryUnavailableError
 from labelsieve.core.values import as_text
 from labelsieve.inputs.envelopes import connect
 from labelsieve.inputs.fields import Fields
+from labelsieve.inputs.layouts import sample_of
 from labelsieve.inputs.records import (
     DECIMAL_SETTING,
     MAX_RECORD_BYTES,
@@ -25,6 +26,8 @@ from labelsieve.inputs.records import (
 __all__ = ["Decoder", "Headers", "RegistryUnavailableError"]
 
 Headers = Sequence[tuple[str, bytes | None]]
+Payload = bytes | InputError | None
+"""A record's value as JSON, the reason why it has none, or None for a tombstone."""
 
 _SCHEMA_HEADER = "__value_schema_id"
 _ID_HEADER = "ce_id"
@@ -69,13 +72,23 @@ class Decoder:
         Raises InputError if the record can never be used, and RegistryUnavailableError if it may be later.
         The first record of each schema waits for the registry.
         """
+        return self.rows_of(self.as_json([value], [headers])[0], headers)
+
+    def as_json(self, values: Sequence[bytes | None], headers: Sequence[Headers | None]) -> Sequence[Payload]:
+        """Each value without a Schema Registry's framing, or else the reason why it cannot be read."""
+        present = list(filter(None, values)) or [b"{"]
+        is_bare = min(present)[0] > _LAST_FRAME_BYTE and _SCHEMA_HEADER not in _names(headers)
+        if is_bare and max(map(len, present)) <= MAX_RECORD_BYTES:
+            return values
+        return list(map(self._payload, values, headers))
+
+    def rows_of(self, value: Payload, headers: Headers | None) -> list[Record]:
+        """Like `decode`, for a value that has been through `as_json`."""
         if value is None:
             return []
-        if len(value) > MAX_RECORD_BYTES:
-            raise InputError(TOO_LONG)
+        if isinstance(value, InputError):
+            raise value
         named = dict(headers) if headers else _NO_HEADERS
-        if _SCHEMA_HEADER in named or (value and value[0] <= _LAST_FRAME_BYTE):
-            value = self._unframed(value, named.get(_SCHEMA_HEADER))
         content = _parse(value)
         if _is_plain(content) and not (
             self._updates or _ID_HEADER in named or connect.may_hold_markers(value)
@@ -90,29 +103,37 @@ class Decoder:
             return self._identified(rows, event_id.decode(errors="replace"))
         return rows
 
-    def first_if_plain(self, values: Sequence[bytes], headers: Sequence[Headers | None]) -> Record | None:
-        """The first value decoded, if it and any value with the same keys is a bare row with no envelope."""
-        names = {name for own in filter(None, headers) for name, _ in own}
-        if self._updates or not values or names & {_SCHEMA_HEADER, _ID_HEADER}:
-            return None
-        if max(map(len, values)) > MAX_RECORD_BYTES or connect.may_hold_markers(b"".join(values)):
-            return None
+    def sample_if_plain(self, values: Sequence[Any], headers: Sequence[Headers | None]) -> list[Record]:
+        """A few of these payloads decoded, if any with the same keys is a bare row with no envelope."""
+        if self._updates or _ID_HEADER in _names(headers) or set(map(type, values)) != {bytes}:
+            return []
         try:
-            first: Record = _decode(values[0])
+            sample = list(map(_decode, sample_of(values)))
         except (ValueError, RecursionError):
-            return None
-        return first if _is_plain(first) and _is_plain(dict.fromkeys(self._fields.paths)) else None
+            return []
+        are_plain = all(map(_is_plain, [*sample, dict.fromkeys(self._fields.paths)]))
+        return sample if are_plain and not connect.may_hold_markers(b"".join(values)) else []
 
-    def _unframed(self, value: bytes, header: bytes | None) -> bytes:
+    def _payload(self, value: bytes | None, headers: Headers | None) -> Payload:
+        if value is None:
+            return None
+        if len(value) > MAX_RECORD_BYTES:
+            return InputError(TOO_LONG)
+        named = dict(headers) if headers else _NO_HEADERS
+        if not (_SCHEMA_HEADER in named or (value and value[0] <= _LAST_FRAME_BYTE)):
+            return value
+        try:
+            payload = self._unframed((named.get(_SCHEMA_HEADER) or b"") + value)
+        except InputError as error:
+            return error
+        return payload if len(payload) <= MAX_RECORD_BYTES else InputError(f"as JSON, {TOO_LONG}")
+
+    def _unframed(self, framed: bytes) -> bytes:
         """The JSON in a record that a Schema Registry serializer wrote."""
+        if self._registry:
+            return self._registry.as_json(framed)
         from labelsieve.inputs.envelopes.registry import unframe
 
-        framed = (header or b"") + value
-        if self._registry:
-            payload = self._registry.as_json(framed)
-            if len(payload) > MAX_RECORD_BYTES:
-                raise InputError(f"as JSON, {TOO_LONG}")
-            return payload
         schema, payload = unframe(framed)
         if not payload.lstrip().startswith((b"{", b"[")):
             raise InputError(f"it names schema {schema} of a Schema Registry, and no registry is set")
@@ -172,6 +193,10 @@ class Decoder:
             if event_id and self._fields.id_of(row) is None:
                 row[self._fields.spec.id] = event_id if len(rows) == 1 else f"{event_id}-{index}"
         return rows
+
+
+def _names(headers: Sequence[Headers | None]) -> set[str]:
+    return {name for own in filter(None, headers) for name, _ in own}
 
 
 def _is_plain(content: Any) -> bool:

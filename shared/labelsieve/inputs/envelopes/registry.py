@@ -1,11 +1,12 @@
-"""Records that a Schema Registry serializer wrote, read by Confluent's deserializer."""
+"""Records that a Schema Registry serializer wrote, in Avro, JSON or Protobuf."""
 
 import io
 import json
 import re
 import struct
 import time
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import SerializationError
+from fastavro import schemaless_reader
 
 from labelsieve.core.errors import InputError, LabelsieveError, RegistryUnavailableError, TaskError
 from labelsieve.inputs.envelopes.protobuf import ProtoFile
@@ -26,6 +28,7 @@ _NOT_FOUND = (40401, 40402, 40403)
 RETRY_SECONDS = 2
 """How long a missing schema is taken to be missing. It is short, since a registry's replica may only lag."""
 _REMEMBERED_IDS = 1024
+_ID_FRAME, _GUID_FRAME = 5, 17
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -54,35 +57,26 @@ class Registry:
                 "the Schema Registry needs an http or https URL, and any credentials once, as user:password"
             ) from None
         self._schema, self._proto = cache(self._fetch), cache(self._compile)
-        self._kind = lru_cache(_REMEMBERED_IDS)(self._kind_or_error)
+        self._reader = lru_cache(_REMEMBERED_IDS)(self._reader_or_error)
         known: Any = SimpleNamespace(
             get_schema=lambda name, *_: self._schema(name),
             get_schema_by_guid=lambda name, *_: self._schema(name),
             get_version=lambda subject, version, *_: SimpleNamespace(schema=self._schema((subject, version))),
         )
-        self._avro: Any = AvroDeserializer(known, conf={"schema.id.deserializer": self._open})
+        self._avro: Any = AvroDeserializer(known)
 
     def as_json(self, framed: bytes) -> bytes:
-        name, payload = unframe(framed)
-        if isinstance(kind := self._kind(name, time.monotonic() // RETRY_SECONDS), InputError):
-            raise InputError(*kind.args)
-        if kind == "JSON":
-            return payload
-        if kind == "PROTOBUF":
-            return self._protobuf_as_json(name, framed)
-        try:
-            content = _encode(self._avro(framed))
-        except Exception as error:  # fastavro has no error class of its own for bad bytes.
-            raise InputError(f"it does not fit Avro schema {name}: {error!r:.100}") from None
-        if self._stream.read(1):
-            raise InputError(f"it does not fit Avro schema {name}: bytes are left over")
-        return content
+        # The frame is a byte that says whether an id or a GUID follows, and then that.
+        size = _GUID_FRAME if framed[:1] == b"\x01" else _ID_FRAME
+        if isinstance(read := self._reader(framed[:size], time.monotonic() // RETRY_SECONDS), InputError):
+            raise InputError(*read.args)
+        return read(framed[size:])
 
-    def _protobuf_as_json(self, name: int | str, framed: bytes) -> bytes:
+    def _protobuf_as_json(self, name: int | str, frame: bytes, rest: bytes) -> bytes:
         if isinstance(file := self._proto(name), str):
             raise InputError(f"Protobuf schema {name} cannot be read: {file}")
         try:
-            payload = (header := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(framed)).read()
+            payload = (header := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(frame + rest)).read()
             return _encode(file.read(header.message_indexes or [0], payload))
         except Exception as error:  # Bad bytes fail in many ways.
             raise InputError(f"it does not fit Protobuf schema {name}: {error!s:.100}") from None
@@ -101,31 +95,31 @@ class Registry:
         except InputError as error:
             return str(error)
 
-    def _open(self, framed: bytes, _: object, name: SchemaId) -> io.BytesIO:
-        self._stream = name.from_bytes(io.BytesIO(framed))
-        return self._stream
-
-    def _kind_or_error(self, name: int | str, _period: float) -> str | InputError:
-        """The schema's type, or why it is unusable. Caching by `_period` spares a request for each record."""
+    def _reader_or_error(self, frame: bytes, _period: float) -> Callable[[bytes], bytes] | InputError:
+        """What turns the bytes after this frame into JSON. Caching by `_period` spares many requests."""
         try:
-            return self._check(name)
+            return self._new_reader(frame)
         except InputError as error:
             return error
 
-    def _check(self, name: int | str) -> str:
+    def _new_reader(self, frame: bytes) -> Callable[[bytes], bytes]:
+        name = unframe(frame)[0]
         if (kind := self._schema(name).schema_type) not in ("AVRO", "JSON", "PROTOBUF"):
             raise InputError(f"schema {name} is {kind}, and only Avro, JSON and Protobuf can be read")
+        if kind == "JSON":
+            return bytes
         try:
-            if kind == "AVRO":
-                parsed = self._avro._get_parsed_schema(self._schema(name))
-                _always_takes_bytes(parsed, {}, 0)
-            elif kind == "PROTOBUF":
+            if kind == "PROTOBUF":
                 self._proto(name)
+                return partial(self._protobuf_as_json, name, frame)
+            # Confluent's deserializer resolves the references. It is too slow to call for each record.
+            parsed = self._avro._get_parsed_schema(self._schema(name))
+            _always_takes_bytes(parsed, {}, 0)
         except LabelsieveError:
             raise
         except Exception as error:  # A malformed schema fails in many ways.
             raise InputError(f"Avro schema {name} cannot be read: {error!r:.100}") from None
-        return kind
+        return partial(_avro_as_json, name, parsed)
 
     def _fetch(self, name: int | str | tuple[str, int]) -> Schema:
         try:
@@ -159,6 +153,17 @@ class Registry:
                 if error.error_code not in _NOT_FOUND:
                     raise
         return get(f"schemas/ids/{name}")
+
+
+def _avro_as_json(name: int | str, schema: Any, payload: bytes) -> bytes:
+    stream = io.BytesIO(payload)
+    try:
+        content = _encode(schemaless_reader(stream, schema, None))
+    except Exception as error:  # fastavro has no error class of its own for bad bytes.
+        raise InputError(f"it does not fit Avro schema {name}: {error!r:.100}") from None
+    if stream.read(1):
+        raise InputError(f"it does not fit Avro schema {name}: bytes are left over")
+    return content
 
 
 def _references(reply: Any) -> list[SchemaReference]:

@@ -1,4 +1,4 @@
-"""Reading a batch of flat records at once changes nothing but the speed."""
+"""Reading a batch of like records at once changes nothing but the speed."""
 
 import json
 from unittest.mock import patch
@@ -17,9 +17,27 @@ from labelsieve.task import Input
 
 ROW = {"id": "t1", "x": 1, "v": [1, 2.5], "y": "red", "text": "Hello"}
 VALUES = st.sampled_from(
-    [0, 1.5, 2**70, True, None, "a", " ", "2.0", 1e31, [], [1, 2], [None, 3], [None, None], ["a"], {"y": 1}]
+    [
+        0,
+        1.5,
+        2**70,
+        True,
+        None,
+        "a",
+        " ",
+        "2.0",
+        1e31,
+        [],
+        [1, 2],
+        [None, 3],
+        [None, None],
+        ["a"],
+        {"y": 1},
+        {},
+        "2024-01-02",
+    ]
 )
-KEYS = st.sampled_from([*ROW, "X", "label", "op", "y.y"])
+KEYS = st.sampled_from([*ROW, "X", "label", "op", "y.y", "at"])
 SPECS = [
     {},
     {"id": "x"},
@@ -31,7 +49,18 @@ SPECS = [
     {"numeric": "x", "categorical": "y", "text": "text"},
     {"numeric": "x", "categorical": "x"},
     {"numeric": "x", "categorical": "op"},
+    {"id": "y.id", "drop": "y.y"},
+    {"drop": "y"},
+    {"id": "y.id", "numeric": ("y.x", "y.v"), "categorical": "y.y", "text": ("y.text", "text")},
+    {"categorical": "y.y", "time": "at"},
 ]
+
+
+CHANGES = st.tuples(st.sets(KEYS, max_size=1), st.dictionaries(KEYS, VALUES, max_size=1))
+
+
+def changed(row, gone, new):
+    return {key: row[key] for key in row if key not in gone} | new
 
 
 def encoded(row):
@@ -42,10 +71,13 @@ def decode(values, headers=(), **spec):
     """Whether the values were read at once, having checked that one by one gives the same."""
     records = [ConsumerRecord("t", 0, n, 0, 0, None, v, None, 0, 0, headers) for n, v in enumerate(values)]
     fast = EventDecoder(Schema(Input(**spec))).decode(records)
-    with patch("labelsieve.kafka.events.read_flat", return_value=None):
-        slow = EventDecoder(Schema(Input(**spec))).decode(records)
-    assert (fast.origins, fast.rejections, fast.counts) == (slow.origins, slow.rejections, slow.counts)
-    assert contents(fast.events) == contents(slow.events)
+    with patch("labelsieve.kafka.events.read_json", return_value=None):
+        from_dicts = EventDecoder(Schema(Input(**spec))).decode(records)
+        with patch("labelsieve.inputs.layouts._LAYOUTS_TRIED", 0):
+            slow = EventDecoder(Schema(Input(**spec))).decode(records)
+    for found in (fast, from_dicts):
+        assert (found.origins, found.rejections, found.counts) == (slow.origins, slow.rejections, slow.counts)
+        assert contents(found.events) == contents(slow.events)
     return isinstance(fast.events.records, LazyRecords)
 
 
@@ -65,12 +97,23 @@ def contents(events):
 @settings(derandomize=True, max_examples=600)
 @given(
     st.sets(KEYS),
-    st.lists(st.tuples(st.sets(KEYS, max_size=1), st.dictionaries(KEYS, VALUES, max_size=1)), max_size=3),
+    st.lists(CHANGES, max_size=3),
     st.sampled_from(SPECS),
 )
 def test_any_records_are_read_as_they_would_be_one_by_one(absent, changes, spec):
-    rows = [{key: ROW[key] for key in ROW if key not in absent | gone} | new for gone, new in changes]
-    decode(list(map(encoded, rows)), **spec)
+    decode([encoded(changed(ROW, absent | gone, new)) for gone, new in changes], **spec)
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.lists(st.tuples(CHANGES, CHANGES), max_size=3), st.sampled_from(SPECS))
+def test_so_are_nested_ones(changes, spec):
+    decode([encoded(changed(ROW | {"y": changed(ROW, *inner)}, *outer)) for outer, inner in changes], **spec)
+
+
+@pytest.mark.parametrize("spec", [{"ignore": "log"}, {"id": "y.id", "ignore": "log"}, *SPECS[-2:]])
+def test_nested_objects_times_and_unused_lists_are_read_at_once(spec):
+    row = {"y": ROW | {"deep": {"er": 2}}, "at": "2024-01-02T03:04:05", "log": [{"a": [1]}]}
+    assert decode([encoded(row), encoded(row | {"at": None, "log": None})], **spec)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +133,7 @@ def test_any_records_are_read_as_they_would_be_one_by_one(absent, changes, spec)
     ids=lambda value: str(value)[:30],
 )
 def test_a_batch_is_read_at_once_if_all_its_records_are_like_the_first(value, at_once):
-    assert decode([encoded(ROW), value] * 20) == at_once
+    assert decode([encoded(ROW)] * 39 + [value]) == at_once
     decode([value, encoded(ROW)])
 
 
