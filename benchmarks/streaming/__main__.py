@@ -3,7 +3,7 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean
 
 import click
 
@@ -11,6 +11,7 @@ from benchmarks.streaming.bench import Bench, Peer, resident_megabytes, wait_unt
 from benchmarks.streaming.events import Stream
 from benchmarks.streaming.latency import latency
 from benchmarks.streaming.recovery import recovery
+from benchmarks.streaming.restoring import restoring
 from deploy.stack import Kafka, Redis
 from labelsieve import Task
 from labelsieve.reporting.status import read_status
@@ -69,9 +70,12 @@ def compare(bench, contenders):
     rounds = [[measure() for measure in contenders.values()] for _ in range(bench.rounds)]
     speeds = list(zip(*rounds, strict=True))
     for name, own in zip(contenders, speeds, strict=True):
-        spread = f"{min(own):,.0f} to {max(own):,.0f}"
-        ratio = median(speeds[0]) / median(own)
-        print(f"{name}: {median(own):,.0f} events per CPU-second ({spread}); the first is {ratio:.2f}x that")
+        ratios = [first / other for first, other in zip(speeds[0], own, strict=True)]
+        print(
+            f"{name}: {mean(own):,.0f} events per CPU-second ({min(own):,.0f} to {max(own):,.0f}); "
+            f"the first is {mean(ratios):.2f}x that ({min(ratios):.2f} to {max(ratios):.2f})",
+            flush=True,
+        )
 
 
 def throughput(bench):
@@ -79,8 +83,13 @@ def throughput(bench):
 
 
 def texts(bench):
-    bench = bench.of(Stream("text"))
+    bench = bench.of(Stream("texts"))
     compare(bench, {"labelsieve, short texts": partial(ours, bench, TEXTS), **peers(bench, TEXT_PEERS)})
+
+
+def formats(bench):
+    for kind, forms in (("table", ("flat", "nested", "Avro")), ("numbers", ("flat", "Avro"))):
+        compare(bench, {f"{kind}, {f}": partial(ours, bench.of(Stream(kind, f)), EVENTS / 2) for f in forms})
 
 
 def others(bench):
@@ -120,19 +129,23 @@ def replicas(bench):
         print(f"{count} replicas on optdigits: {status.report.held_out_accuracy:.2%} with {asked}")
 
 
-PARTS = {part.__name__: part for part in (throughput, texts, others, latency, memory, replicas, recovery)}
+PARTS = {
+    part.__name__: part
+    for part in (throughput, texts, formats, others, latency, memory, replicas, recovery, restoring)
+}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--scale", type=click.FloatRange(0.1), default=1.0, help="Multiplies the backlogs' sizes.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="Of each comparison.")
-def main(parts, scale, rounds):
+@click.option("--earlier", type=click.Path(exists=True), help="A folder with a release to restore with too.")
+def main(parts, scale, rounds, earlier):
     """Run these parts, or all of them, on one broker."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with Kafka(folder, fast=True) as kafka, Redis(folder) as redis:
-            bench = Bench(folder, kafka, redis, scale, rounds)
+            bench = Bench(folder, kafka, redis, scale, rounds, earlier)
             for part in parts or PARTS:
                 PARTS[part](bench)
 

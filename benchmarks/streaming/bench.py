@@ -4,9 +4,11 @@ import copy
 import json
 import os
 import sys
+import threading
 import time
 import uuid
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +41,23 @@ class Peer(Service):
         return [sys.executable, "-m", "benchmarks.streaming.peers", *self._args]
 
 
+def serve_schema(schema):
+    """Start a stand-in for a Schema Registry that has one schema, and return its URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"schema": json.dumps(schema)}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
 def cpu_seconds(processes):
     fields = [
         Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split() for process in processes
@@ -60,8 +79,8 @@ def resident_megabytes(process):
 
 
 class Bench:
-    def __init__(self, folder, kafka, redis_server, scale=1.0, rounds=3):
-        self.folder, self.scale, self.rounds = folder, scale, rounds
+    def __init__(self, folder, kafka, redis_server, scale=1.0, rounds=3, earlier=None):
+        self.folder, self.scale, self.rounds, self.earlier = folder, scale, rounds, earlier
         self.kafka, self.redis_server = kafka, redis_server
         self.bootstrap = kafka.bootstrap
         self.servers = {"bootstrap.servers": kafka.bootstrap}
@@ -75,6 +94,14 @@ class Bench:
         """The same servers, with other events."""
         other = copy.copy(self)
         other.stream = stream
+        if stream.avro_schema:
+            other.env = self.env | {"LABELSIEVE_REGISTRY": serve_schema(stream.avro_schema)}
+        return other
+
+    def running(self, folder):
+        """The same servers, with services that run the release of labelsieve that is installed there."""
+        other = copy.copy(self)
+        other.env = self.env | {"PYTHONPATH": str(Path(folder).resolve())}
         return other
 
     def scaled(self, events):

@@ -1,13 +1,16 @@
-"""The events: scikit-learn's digits with a little noise as 64 decimals, or banking77's short texts."""
+"""The events: scikit-learn's digits with a little noise, banking77's short texts, or adult's mixed table."""
 
+import io
 import json
 
+import fastavro
 import numpy as np
 from sklearn.datasets import load_digits
 
 from labelsieve.evaluation.datasets import load_dataset
 
 DISTINCT = 20_000
+_ID_FIELD, _SCHEMA_1 = {"name": "id", "type": "string"}, b"\0\0\0\0\1"
 
 
 def digits(count, seed=0):
@@ -23,20 +26,57 @@ def short_texts():
     return [data.events.texts[row] for row in rows], [data.labels[row] for row in rows]
 
 
-class Stream:
-    """Event n is a function of n alone. Beside its id it has one field, "features" or "text"."""
+def _fields_and_labels(kind):
+    if kind == "table":
+        data = load_dataset("adult").train
+        return [data.events.records[row] for row in range(DISTINCT)], data.labels[:DISTINCT]
+    values, labels = short_texts() if kind == "texts" else digits(DISTINCT, seed=1)
+    return [{"text" if kind == "texts" else "features": value} for value in values], labels
 
-    def __init__(self, field="features"):
-        self.field = field
-        self.values, self._labels = short_texts() if field == "text" else digits(DISTINCT, seed=1)
-        self.classes = sorted(set(self._labels))
-        self._encoded = [json.dumps({field: value}, separators=(",", ":")).encode() for value in self.values]
+
+def _nested(fields):
+    """A third of the fields in each of two objects, and the rest in an object within the second."""
+    first, second, third = (dict(list(fields.items())[start::3]) for start in range(3))
+    return {"person": first, "work": {**second, "details": third}}
+
+
+def _avro_type(value):
+    return (
+        {"type": "array", "items": "double"}
+        if isinstance(value, list)
+        else ["null", "long", "double", "string"]
+    )
+
+
+def _in_avro(schema, value):
+    fastavro.schemaless_writer(written := io.BytesIO(), schema, value)
+    return written.getvalue()
+
+
+class Stream:
+    """Event n is a function of n alone. It is written as "flat" or "nested" JSON, or in "Avro"."""
+
+    def __init__(self, kind="numbers", form="flat"):
+        rows, self._labels = _fields_and_labels(kind)
+        self._rows = list(map(_nested, rows)) if form == "nested" else rows
+        self.classes, self.avro_schema = sorted(set(self._labels)), None
+        if form == "Avro":
+            fields = [{"name": name, "type": _avro_type(value)} for name, value in rows[0].items()]
+            rest = fastavro.parse_schema({"type": "record", "name": "Event", "fields": fields})
+            self._encoded = [_in_avro(rest, row) for row in rows]
+            self.avro_schema = {"type": "record", "name": "Event", "fields": [_ID_FIELD, *fields]}
+        else:
+            self._encoded = [json.dumps(row, separators=(",", ":")).encode() for row in self._rows]
 
     def data(self, number):
-        return {self.field: self.values[number % len(self.values)]}
+        return self._rows[number % len(self._rows)]
 
     def event(self, number):
-        return b'{"id":"%d",%s' % (number, self._encoded[number % len(self._encoded)][1:])
+        name, rest = b"%d" % number, self._encoded[number % len(self._encoded)]
+        if self.avro_schema:
+            # A short string in Avro is twice its length in one byte, and then its own bytes.
+            return b"%s%c%s%s" % (_SCHEMA_1, 2 * len(name), name, rest)
+        return b'{"id":"%s",%s' % (name, rest[1:])
 
     def record(self, first, rows):
         return (

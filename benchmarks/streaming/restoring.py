@@ -10,8 +10,18 @@ from labelsieve.kafka.changelog import Changelog
 ENTRIES = 100_000
 
 
-def restoring_seconds(bench, env):
-    """The CPU seconds of the learner and of Redis, from the start of the take-over until Redis has it all."""
+def restoring(bench):
+    releases = {"This release": bench} | (
+        {"The earlier one": bench.running(bench.earlier)} if bench.earlier else {}
+    )
+    for _ in range(bench.rounds):
+        for name, release in releases.items():
+            restored, recording = _cpu_seconds(release)
+            print(f"{name}: restored after {restored:.1f} s of CPU, taking answers after {recording:.1f} s")
+
+
+def _cpu_seconds(bench):
+    """The time of the learner and of Redis, until Redis has the whole ledger and until the take-over ends."""
     entries = bench.scaled(ENTRIES)
     task, path = bench.taught_task(bench.new_topic(), entries // 2)
     producer, store = Producer(bench.servers), bench.store(task)
@@ -24,7 +34,6 @@ def restoring_seconds(bench, env):
     Changelog(store, write).follow(entries)
     bench.redis.flushall()
     learner = bench.service("learner", path)
-    learner.env |= env
 
     def cpu_when(happened):
         while not happened():
