@@ -2,6 +2,7 @@
 
 import io
 import json
+from types import NoneType
 
 import fastavro
 import numpy as np
@@ -40,12 +41,11 @@ def _nested(fields):
     return {"person": first, "work": {**second, "details": third}}
 
 
-def _avro_type(value):
-    return (
-        {"type": "array", "items": "double"}
-        if isinstance(value, list)
-        else ["null", "long", "double", "string"]
-    )
+def _avro_type(values):
+    """A column's own type, which allows null if some value is missing."""
+    names = {NoneType: "null", int: "long", str: "string", list: {"type": "array", "items": "double"}}
+    kinds = [name for kind, name in names.items() if kind in set(map(type, values))]
+    return kinds if len(kinds) > 1 else kinds[0]
 
 
 def _in_avro(schema, value):
@@ -61,7 +61,7 @@ class Stream:
         self._rows = list(map(_nested, rows)) if form == "nested" else rows
         self.classes, self.avro_schema = sorted(set(self._labels)), None
         if form == "Avro":
-            fields = [{"name": name, "type": _avro_type(value)} for name, value in rows[0].items()]
+            fields = [{"name": name, "type": _avro_type([row[name] for row in rows])} for name in rows[0]]
             rest = fastavro.parse_schema({"type": "record", "name": "Event", "fields": fields})
             self._encoded = [_in_avro(rest, row) for row in rows]
             self.avro_schema = {"type": "record", "name": "Event", "fields": [_ID_FIELD, *fields]}

@@ -1,6 +1,6 @@
 """The headers that pass from an event's record to its prediction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from aiokafka import ConsumerRecord
 
@@ -17,12 +17,11 @@ class PassedHeaders:
     def __init__(self, spec: Input) -> None:
         self._names = frozenset(name.lower() for name in (*TRACE_HEADERS, *spec.headers))
 
-    def messages(self, records: Iterable[ConsumerRecord], values: Iterable[bytes]) -> Iterator[Message]:
+    def messages(self, records: Sequence[ConsumerRecord], values: Iterable[bytes]) -> Iterator[Message]:
         """Each prediction's message, with its record's key and headers."""
         names = self._names
-        for record, value in zip(records, values, strict=True):
-            headers = record.headers
-            yield record.key, value, [h for h in headers if h[0].lower() in names] if headers else _NONE
+        passed = [[h for h in r.headers if h[0].lower() in names] if r.headers else _NONE for r in records]
+        return zip([record.key for record in records], values, passed, strict=True)
 
 
 def traces_of(records: Iterable[ConsumerRecord]) -> Iterator[dict[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby, islice
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ from labelsieve.kafka.records import rejection_message, reply_message
 from labelsieve.kafka.writer import Message, Writer
 from labelsieve.runtime.tracing import span
 from labelsieve.serving.deferral import Deferral
-from labelsieve.serving.predictor import Predictor
 from labelsieve.serving.scorer import Scorer
 from labelsieve.serving.scores import Scores
 from labelsieve.stores.redis import RedisStore
@@ -132,7 +131,7 @@ class ScorerAgent:
             finals = [(held.origin, decision.applied_to(held.prediction)) for held, decision in due]
             for partition in {record.partition for (record, _), _ in finals}:
                 own = [(origin, final) for origin, final in finals if origin[0].partition == partition]
-                records, values = (record for (record, _), _ in own), (_encode(final) for _, final in own)
+                records, values = [record for (record, _), _ in own], (_encode(final) for _, final in own)
                 messages = list(self._headers.messages(records, values))
                 await self._send(partition, messages, [origin for origin, _ in own])
             self._held.finish([held for held, _ in due], self.reader)
@@ -182,8 +181,9 @@ class ScorerAgent:
             made, sources = list(compress(made, ready)), list(compress(sources, ready))
         predictions: dict[int, list[Message]] = defaultdict(list)
         records = [record for record, _ in sources]
-        for record, message in zip(records, self._headers.messages(records, map(_encode, made)), strict=True):
-            predictions[record.partition].append(message)
+        messages = self._headers.messages(records, map(_encode, made))
+        for partition, run in groupby([record.partition for record in records]):
+            predictions[partition] += islice(messages, len(list(run)))
         self._batch_size = next_batch_size(len(batch), time.thread_time() - cpu, time.monotonic() - clock)
         return decoded, scores, predictions, deferred
 
@@ -197,13 +197,7 @@ class ScorerAgent:
             for row in range(len(events))
             if row not in versions or not (versions[row].outcome or versions[row].erased)
         ]
-        if len(rows) == len(events):
-            return self._scorer.score(events)
-        release = self._scorer.release
-        scores = Predictor(release).assess(events)[0] if release else Scores.without_model(len(events))
-        live = self._scorer.score(events.pick(rows))
-        deferred = {rows[at]: deferral for at, deferral in (live.deferred or {}).items()}
-        return scores.deferring(deferred, (rows[at] for at in live.decisions)) if self._held else scores
+        return self._scorer.score(events, rows)
 
 
 @asynccontextmanager

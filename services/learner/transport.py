@@ -1,6 +1,7 @@
 """The transport that carries the trainer's messages over Kafka and Redis, from the trainer's thread."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from aiokafka import ConsumerRecord
 from msgspec import structs
@@ -28,6 +29,8 @@ from .shared_decisions import SharedDecisions
 
 Write = Callable[[str, Sequence[Message]], object]
 """Returns once Kafka has acknowledged the messages."""
+PUBLISH_EVERY_SECONDS = 0.5
+"""Every replica fetches each stored release, and a few more answers change hardly any prediction."""
 
 
 class KafkaTransport:
@@ -49,11 +52,13 @@ class KafkaTransport:
         self._sent_through = store.number(SENT)
         self._sent_before = changelog.cursors.sent_until, ledger.length
         """A time and a ledger length. An earlier trainer has sent each question that is before both."""
+        self._published: int | None = None
+        """The version of the latest release that was stored, which is 0 for no model."""
         self._labels_sent: dict[str, str] = {}
         self._labels_revised: list[str] = []
         # Each of these is paced, so that a busy stream leaves the trainer time for answers.
         self._collecting = Pacer(0.1, share=0.15)
-        self._publishing = Pacer(0.1, share=0.3)
+        self._publishing = Pacer(PUBLISH_EVERY_SECONDS, share=0.3)
         self._asking = Pacer(0.1, share=0.2)
         self._closing_segments = Pacer(3600)
         self._trimming = Pacer(TRIM_EVERY_SECONDS)
@@ -80,10 +85,12 @@ class KafkaTransport:
             self._collecting.stop()
 
     def publish(self, release: Release | None) -> None:
-        """Have the trainer store its release in Redis. While they come fast, some releases are skipped."""
-        if self._publishing.start():
-            self.trainer.store_release(rewrite=bool(self.store.collect(UNREADABLE_MODEL)))
-            self._publishing.stop()
+        """Have the trainer store a new release in Redis: at once after a pause, else skipping some."""
+        version, unreadable = release.version if release else 0, bool(self.store.collect(UNREADABLE_MODEL))
+        if version != self._published or unreadable:
+            store = partial(self.trainer.store_release, rewrite=unreadable)
+            if self._publishing.run(store, now=unreadable):
+                self._published = version
 
     def audience(self) -> Audience:
         """Everyone, if asking is due. It first makes sure that this is still the trainer."""

@@ -1,6 +1,7 @@
 """The default learner, `sieve`. It collects cases, decides when to refit, and answers the loop's calls."""
 
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Executor, Future
@@ -43,6 +44,8 @@ FINISH_SHARE = 0.02
 """`finish` refits if more than this share of the rows has changed since the last refit."""
 NEW_TEXTS = 100
 """A refit is also due when half of the unlabelled texts are new, and at least this many."""
+TEXT_REFIT_SHARE = 0.05
+"""On Kafka, such refits take about this share of a core at most."""
 DRIFT_SEARCH_INTERVAL, ALARM_SEARCH_INTERVAL = 250, 10
 """How many answers come between two searches for drift: as a rule, and during a drift alarm."""
 ANSWERS_TO_RECOVER = 50
@@ -90,6 +93,7 @@ class SieveLearner(Learner):
         self._unfitted: list[Ints] = []
         """The rows that changed since the latest refit began."""
         self._changes = self._since_timeline = self._texts_fitted = 0
+        self._refit_seconds = self._next_text_refit = 0.0
         self._verdicts: tuple[Model, Verdicts] | None = None
         self._outdated = False
         """Whether the present fit could not take some changes, and serves only until the next refit."""
@@ -213,9 +217,15 @@ class SieveLearner(Learner):
             self._since_timeline = 0
             fit.review_timeline()
         new_texts = self._sample.texts_seen - self._texts_fitted
-        return (
-            due or fit.proposed_timeline != fit.timeline or new_texts >= max(self._sample.size / 2, NEW_TEXTS)
-        )
+        if due or fit.proposed_timeline != fit.timeline:
+            return True
+        if new_texts < max(self._sample.size / 2, NEW_TEXTS):
+            return False
+        # A busy stream renews the sample every few seconds, and its scorer shares this process.
+        if (now := time.monotonic()) < self._next_text_refit and self._executor:
+            return False
+        self._next_text_refit = now + self._refit_seconds / TEXT_REFIT_SHARE
+        return True
 
     def _new_fit(self, rows: LabelledEvents) -> Fit:
         previous = None if self._outdated else self._fit
@@ -227,9 +237,15 @@ class SieveLearner(Learner):
         fit = self._new_fit(rows := self._memory.rows)
         self._unfitted, self._changes, self._texts_fitted = [], 0, self._sample.texts_seen
         if self._executor and len(rows) > BACKGROUND_ROWS:
-            self._refit = self._executor.submit(fit.run)
+            self._refit = self._executor.submit(self._timed, fit)
         else:
-            self._fit, self._outdated = fit.run(), False
+            self._fit, self._outdated = self._timed(fit), False
+
+    def _timed(self, fit: Fit) -> Fit:
+        start = time.thread_time()
+        fit.run()
+        self._refit_seconds = time.thread_time() - start
+        return fit
 
     def _take_refit(self, *, wait: bool) -> None:
         """Replace the fit by a finished background refit, and add the answers that came meanwhile."""

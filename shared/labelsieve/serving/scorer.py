@@ -1,5 +1,7 @@
 """Scoring batches, and setting aside the few events that the trainer should see."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from labelsieve.assurance.draws import MAX_DRAWS, Draw, Draws
@@ -70,27 +72,44 @@ class Scorer:
         self._random = 0
         self._start_shortlist()
 
-    def score(self, events: Batch) -> Scores:
-        release, count = self.release, len(events)
-        if not count:
-            return Scores.without_model(0)
-        tags = self._rng.random(count)
+    def score(self, events: Batch, open_rows: Sequence[int] | None = None) -> Scores:
+        """Predict every event. Given `open_rows`, no other is shortlisted or deferred."""
+        release, raw, scores = self.release, None, Scores.without_model(len(events))
+        if release and len(events):
+            scores, raw = Predictor(release).assess(events)
+        rows = range(len(events)) if open_rows is None else open_rows
+        if not rows:
+            return scores.deferring({}, ()) if self.deferrer else scores
+        if len(rows) < len(events):
+            events, raw = events.pick(rows), raw and raw.pick(rows)
+        tags = self._rng.random(len(events))
         self._add_sample(events)
-        if release is None:
+        if release and raw:
+            self._set_aside(events, raw, release, tags)
+        else:
             self._candidates.add(events, tags)
-            return self._defer(events, None, Scores.without_model(count))
-        scores, raw = Predictor(release).assess(events)
+        if self.deferrer is None:
+            return scores
+        labels, sure = [scores.labels[row] for row in rows], [scores.sure[row] for row in rows]
+        deferred, missed = self.deferrer.choose(
+            events, raw.assessment.probabilities if raw else None, labels, sure
+        )
+        return scores.deferring(
+            {rows[at]: each for at, each in deferred.items()}, (rows[at] for at in missed)
+        )
+
+    def _set_aside(self, events: Batch, raw: RawScores, release: Release, tags: Floats) -> None:
+        """Keep the least sure events, those with the highest random `tags`, the drawn and the unfamiliar."""
         found = raw.assessment
         worth = np.array(found.worth, dtype=float)
         worth[_highest(tags, RANDOM_PER_SHORTLIST - self._random)[: RANDOM_PER_SHORTLIST - self._random]] = (
             np.inf
         )
-        self._random = min(RANDOM_PER_SHORTLIST, self._random + count)
+        self._random = min(RANDOM_PER_SHORTLIST, self._random + len(events))
         self._candidates.add(events, worth)
         self._draws.add(self._draw(events, raw, release))
         strange = np.flatnonzero(found.unfamiliar)[: UNFAMILIAR_PER_SHORTLIST - len(self._unfamiliar)]
         self._unfamiliar += [Event(events.ids[row], events.records[row]) for row in strange.tolist()]
-        return self._defer(events, found.probabilities, scores)
 
     def shortlist(self) -> Shortlist:
         """Return the events that were collected for the trainer, and start a new shortlist."""
@@ -99,11 +118,6 @@ class Scorer:
         self._pool_room -= len(shortlist.candidates)
         self._start_shortlist()
         return shortlist
-
-    def _defer(self, events: Batch, probabilities: Floats | None, scores: Scores) -> Scores:
-        if self.deferrer is None:
-            return scores
-        return scores.deferring(*self.deferrer.choose(events, probabilities, scores.labels, scores.sure))
 
     def _start_shortlist(self) -> None:
         # The first shortlists fill the trainer's pool, as a topic's whole backlog may pass in a moment.

@@ -41,6 +41,13 @@ class RawScores:
         certified = eligible & (confidences >= policy.thresholds(model.classes)[columns])
         return cls(assessment, columns, confidences, eligible, certified)
 
+    def pick(self, rows: Sequence[int]) -> "RawScores":
+        found, at = self.assessment, np.asarray(rows)
+        assessment = Assessment(found.probabilities[at], found.worth[at], found.unfamiliar[at])
+        return RawScores(
+            assessment, self.columns[at], self.confidences[at], self.eligible[at], self.certified[at]
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Scores:
