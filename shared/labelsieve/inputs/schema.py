@@ -74,10 +74,14 @@ class Schema(Fields):
 
         An image of a folder has the same key wherever it lies, although its id is its path.
         """
+        return self.other_key(event) or event.key
+
+    def other_key(self, event: Event) -> str | None:
+        """What `key` gives, or None if that is simply the event's own key."""
         if self._is_image_file(event):
             return self.key_without_id(event)
         data = self._without_labels(event.data)
-        return event.key if data == event.data else event_key(event.id, data)
+        return None if data == event.data else event_key(event.id, data)
 
     def content_key(self, event: Event) -> str:
         """A key that an event also keeps when it comes again in a way that changes `key`.

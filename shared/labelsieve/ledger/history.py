@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from labelsieve.core.batch import Batch
 from labelsieve.core.classes import Classes, fold_label, tidy
@@ -61,10 +62,10 @@ class History:
     def event(self) -> Event:
         return self._event if self._event and (self.erased or not self.entries) else self.first.event
 
-    @property
+    @cached_property
     def has_old_key(self) -> bool:
         """Whether the event entered the ledger before format 3."""
-        return bool(self.entries) and not self.erased and self.key != self.event.key
+        return bool(self.entries) and not self.erased and self.key == self.event.format_2_key
 
     @property
     def entered_at(self) -> float:

@@ -31,7 +31,7 @@ class EventIndex:
             if isinstance(entry, Erased):
                 self.erased.add(entry)
         for history in histories:
-            self._has_old_keys |= history.has_old_key
+            self._has_old_keys = self._has_old_keys or history.has_old_key
             for key in self.other_keys(history):
                 self._ledger_keys.setdefault(key, history.key)
 
@@ -39,10 +39,11 @@ class EventIndex:
         """The keys that an event of the ledger would get if it arrived now, apart from the one it has."""
         if history.erased or not history.entries:
             return set()
-        spellings = (
-            (history.event, with_present_id(history.event)) if history.has_old_key else (history.event,)
-        )
-        return set(map(self._schema.key, spellings)) - {history.key}
+        event = history.event
+        if history.has_old_key:
+            return set(map(self._schema.key, (event, with_present_id(event)))) - {history.key}
+        # It has its own key, which is slow to compute.
+        return {self._schema.other_key(event) or history.key} - {history.key}
 
     def find(self, events: Sequence[Event]) -> list[History]:
         """Each event's history. One that is new to the ledger gets an empty history under its own key."""
