@@ -18,6 +18,7 @@ from labelsieve.kafka.topics import Topics
 from labelsieve.kafka.writer import Message
 from labelsieve.ledger.erasure import WAS_ERASED
 from labelsieve.ledger.ledger import Ledger, all_histories
+from labelsieve.ledger.store import PAGE
 from labelsieve.serving.release import Release
 from labelsieve.serving.shortlist import Shortlist
 from labelsieve.stores.redis import SHORTLISTS, RedisStore
@@ -113,7 +114,9 @@ class KafkaTransport:
         if self.trainer.awaits_first_fit:
             return  # The best labels depend on the model's verdicts.
         sent_until, (sent_before, restored) = self.changelog.cursors.sent_until, self._sent_before
-        while self._sent_through < length or self._labels_revised:
+        # A new trainer has every label to revise. A page in each turn leaves it time for answers.
+        revised, self._labels_revised = self._labels_revised[:PAGE], self._labels_revised[PAGE:]
+        while self._sent_through < length or revised:
             page = self.store.read(self._sent_through)[: length - self._sent_through]
             if not page and self._sent_through < length:
                 raise FencedError("the ledger has gone back in time")
@@ -130,11 +133,11 @@ class KafkaTransport:
                 self._write(self._topics.questions_for(role), for_people)
             self._write(self._topics.calls, [question_message(q) for q in due if q.purpose == "call"])
             changed = [entry.key for entry in page if _affects_label(entry)]
-            self._send_labels(dict.fromkeys([*changed, *self._labels_revised]))
+            self._send_labels(dict.fromkeys([*changed, *revised]))
             applied = (entry for entry in page if isinstance(entry, Change) and not entry.refused)
             if renamed := {change.into[0] for change in applied if change.action in ("rename", "merge")}:
                 self._send_trusted(renamed)
-            self._sent_through, self._labels_revised = self._sent_through + len(page), []
+            self._sent_through, revised = self._sent_through + len(page), []
             self.advance({SENT: self._sent_through})
         if self.scanned:
             self.advance(self.scanned)
@@ -149,8 +152,9 @@ class KafkaTransport:
         if not self.trainer.awaits_first_fit and self.trainer.save(paced=True):
             verdicts = {key: verdict.label for key, verdict in self.trainer.verdicts().items()}
             classes, sent = set(self.ledger.classes.names), self._labels_sent
-            self._labels_revised = [key for key, label in verdicts.items() if sent.get(key) != label]
-            self._labels_revised += [key for key, label in sent.items() if label not in classes]
+            revised = [key for key, label in verdicts.items() if sent.get(key) != label]
+            revised += [key for key, label in sent.items() if label not in classes]
+            self._labels_revised = list(dict.fromkeys([*self._labels_revised, *revised]))
             self._labels_sent = verdicts
 
     def confirm(self, amendment: Amendment, offset: int) -> None:
