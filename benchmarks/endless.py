@@ -14,18 +14,21 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from labelsieve.core.entries import Withdrawal
 from labelsieve.core.messages import Answer, Event, Notes, Question, question_id
 from labelsieve.learners.learner import REFIT_AT_MOST
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.serving.parts import Parts
+from labelsieve.serving.shortlist import Shortlist
 from labelsieve.serving.storage import load_model
 from labelsieve.stores.sqlite import SqliteStore
 from labelsieve.task import Task
 from labelsieve.training.trainer import Trainer
 
 FEATURES, NOISE, PAGE, TIMED = 20, 0.3, 500, 60
+RESTARTS, SINCE_CHECKPOINT = 3, 10
 CLASSES = tuple("0123456789")
-TASK = Task.from_dict({"name": "endless", "classes": CLASSES})
+TASK = Task.from_dict({"name": "endless", "classes": CLASSES, "budget": {"labeller": {"total": 10**9}}})
 
 
 class Stream:
@@ -63,17 +66,38 @@ class CountingStore(SqliteStore):
         return value
 
 
+def start_trainer(store: SqliteStore, stream: Stream) -> tuple[Trainer, float]:
+    """A new trainer, and the CPU seconds until it has learned some new answers and asked a question."""
+    questions, said = stream.answered(SINCE_CHECKPOINT)
+    (ledger := Ledger(TASK, store)).record([*questions, *said], events=1000)
+    candidates, start = ledger.schema.batch(stream.draw(100)[0]), time.process_time()
+    trainer = Trainer(ledger := Ledger(TASK, store), continuous=True)
+    trainer.consider(Shortlist(candidates))
+    while trainer.fit() or len(trainer.verdicts()) < ledger.labels:
+        time.sleep(0.1)
+    trainer.certify()
+    asked = trainer.ask()
+    seconds = time.process_time() - start
+    assert any(question.purpose == "label" for question in asked)
+    ledger.record([Withdrawal(question.key, question.id) for question in asked])
+    trainer.store_release()
+    trainer.save()
+    return trainer, seconds
+
+
 def measure(store: CountingStore, answers: int) -> None:
     stream, ledger = Stream(), Ledger(TASK, store)
     for _ in range(answers // PAGE):
         questions, said = stream.answered(PAGE)
         ledger.record([*questions, *said])
-    start = time.monotonic()
-    trainer = Trainer(ledger := Ledger(TASK, store), continuous=True)
-    print(f"A new trainer has read the ledger, and can take answers, after {time.monotonic() - start:.0f} s")
-    trainer.fit()
-    model = trainer.certify().model
-    print(f"It has fitted a model from nothing after {time.monotonic() - start:.0f} s", flush=True)
+    print(
+        f"From nothing, a new trainer learned and asked after {start_trainer(store, stream)[1]:.1f} s of CPU"
+    )
+    for _ in range(RESTARTS):
+        trainer = None  # Its memory is freed first.
+        trainer, seconds = start_trainer(store, stream)
+        print(f"From a checkpoint, after {seconds:.1f} s", flush=True)
+    model, ledger = trainer.release.model, Ledger(TASK, store)
     records, labels = stream.draw(5000)
     right = model.probabilities(ledger.schema.batch(records, [""] * len(records))).argmax(axis=1) == labels
     print(f"Accuracy {right.mean():.1%}, by {dict(model.weights)}")
