@@ -38,7 +38,7 @@ def _counts(joined: JoinedTexts, gram_characters: float) -> sparse.csr_matrix:
     stems = joined.hashes(starts, np.minimum(stops, starts + STEM_LETTERS)) & np.uint64(TERMS - WIDTH - 1)
     # Inverted, so that a short word is not mistaken for the n-gram with the same letters.
     hashes, places = [~joined.hashes(starts, stops)], [starts, starts]
-    for length in GRAM_LENGTHS:
+    for length in GRAM_LENGTHS if gram_characters else ():
         starts = _gram_starts(joined, owners, length)
         if np.diff(joined.bounds).max() > gram_characters:
             starts = starts[starts - joined.bounds[owners[starts]] <= gram_characters]

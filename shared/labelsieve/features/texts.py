@@ -54,12 +54,13 @@ class TextEncoder(VectorEncoder):
         return None if names.text == TFIDF else sentence_encoder(names.text)
 
     @classmethod
-    def fit(cls, events: Batch, names: EncoderNames) -> Self:
+    def fit(cls, events: Batch, names: EncoderNames, grams: int = GRAM_CHARACTERS) -> Self:
+        """N-grams come from the first `grams` characters of each text."""
         model = cls.pretrained(names)
         counted = () if model else tuple(events.texts or ())
-        frequencies = np.bincount(term_counts(counted, GRAM_CHARACTERS).indices).astype(np.int32)
+        frequencies = np.bincount(term_counts(counted, grams).indices).astype(np.int32)
         terms = np.flatnonzero(frequencies).astype(np.int32)
-        return cls(model.name if model else TFIDF, terms, frequencies[terms], len(counted))
+        return cls(model.name if model else TFIDF, terms, frequencies[terms], len(counted), grams)
 
     @staticmethod
     def open_pretrained(name: str, files: Files) -> SentenceEncoder:

@@ -28,8 +28,8 @@ LEAST_GAIN, CHANCE_GAIN = 0.002, 8.0
 MIN_ROWS_TO_DROP = 150
 RETRY_GROWTH = 2.0
 """A dropped classifier is tried again when the labels have grown by this factor."""
-MIN_AUDITS, RIVAL_GAP = 30, 0.05
-"""In a task with this many audits, a classifier stays if its log-likelihood for each row is this close to
+RIVAL_GAP = 0.05
+"""In a task that is audited, a classifier stays if its log-likelihood for each row is this close to
 the committee's. Those that improved the ranking were within 0.04, and most others beyond 0.12."""
 
 
@@ -122,7 +122,7 @@ class Committee:
         drop &= len(names) > 1 and len(rows) >= MIN_ROWS_TO_DROP
         # The best quick member stays, so that a new answer takes effect at once. So does the last fit's
         # leader: the questions were chosen where it was least sure, so it looks worse on them than it is.
-        audited = len(data.audited) >= MIN_AUDITS
+        audited = data.is_audited
         alone = {
             name: _fitted(logits[[place]], evidence, weights.sum(keepdims=True), STEPS)[1]
             for place, name in enumerate(names)

@@ -135,8 +135,10 @@ class Fit:
         )
         self._costs = self._miss_costs()
         self._build_model()
-        if self._options.encoder != TFIDF and len(self.rows) > BACKGROUND_ROWS:
-            self._student = Student.fit(self.data, self.model)
+        reads_meaning = self._options.encoder != TFIDF
+        # A task that names its classifiers gets no other model, unless that spares a sentence model.
+        if (reads_meaning or not self._options.classifiers) and len(self.rows) > BACKGROUND_ROWS:
+            self._student = Student.fit(self.data, self.model, reads_meaning=reads_meaning)
             self._build_model()
         return self
 
@@ -196,8 +198,9 @@ class Fit:
             placed = trusted[self.model.assess(rows.events.pick(trusted)).unfamiliar]
             self._novelty = self._novelty.extended(rows.events.pick(placed), rows.answers.trusted[placed])
         self._build_model()
-        if self._student:
-            events = rows.events.pick(changed)
+        # An audit must not correct the student, as its mistakes there stand for those on the whole stream.
+        if self._student and len(corrections := np.setdiff1d(changed, rows.audited)):
+            events = rows.events.pick(corrections)
             self._student = self._student.corrected_by(events, self.model.logits(events).argmax(axis=1))
             self._build_model()
 

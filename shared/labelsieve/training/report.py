@@ -68,7 +68,7 @@ class Report(Struct, frozen=True):
     """How fine-tuning stands, in words."""
     """The sentence model, with its commit or its digest."""
     student: float = 0.0
-    """The share of texts that the fast student model answers without the sentence model."""
+    """The share of texts that the fast student model answers without the committee."""
     pinned: int | None = None
     """The kept model that is served in place of the latest."""
     better_model: BetterModel | None = None

@@ -15,6 +15,7 @@ from labelsieve.learners.timeline import Timeline
 
 FOLDS = 3
 FEW_PER_CLASS = 8
+MIN_AUDITS = 30
 SCALED_BY = 3000
 """How many labelled events are enough to estimate a column's scale or a word's frequency."""
 SCALED_BY_UNLABELLED = 1000
@@ -51,6 +52,11 @@ class TrainingSet:
     def has_few_labels(self) -> bool:
         """Whether the classes have so few labels that the unlabelled events say more about their shape."""
         return len(self) <= FEW_PER_CLASS * self.classes
+
+    @property
+    def is_audited(self) -> bool:
+        """Whether there are so many audits that the ranking of confidences matters more than speed."""
+        return len(self.audited) >= MIN_AUDITS
 
     def weights(self, least: float = 0.25) -> Floats:
         """Sample weights, which are lower for doubted labels and for those that drift has outdated.

@@ -13,7 +13,7 @@ from labelsieve.core.batch import Arrays, Batch, Floats, Ints
 from labelsieve.features import EncoderNames
 from labelsieve.features.categories import FEW_VALUES
 from labelsieve.features.columns import Columns
-from labelsieve.features.texts import TextEncoder
+from labelsieve.features.texts import GRAM_CHARACTERS, TextEncoder
 from labelsieve.learners.classifiers.base import FOLDS, Classifier, FittedClassifier, TrainingSet
 
 VALUE_COLUMNS = 1 << 20
@@ -105,10 +105,12 @@ class Linear(Classifier):
         self.predictor = replace(blank, coefficients=np.mean(machines, axis=0))
 
 
-def features(data: TrainingSet, least_uses: int = 1) -> tuple[LinearPredictor, sparse.csr_matrix]:
+def features(
+    data: TrainingSet, least_uses: int = 1, grams: int = GRAM_CHARACTERS
+) -> tuple[LinearPredictor, sparse.csr_matrix]:
     """Fit the encoding. Returns a predictor with no coefficients yet, and the encoded training rows."""
     typical = data.typical()
-    encoder = None if typical.texts is None else TextEncoder.fit(typical, EncoderNames())
+    encoder = None if typical.texts is None else TextEncoder.fit(typical, EncoderNames(), grams)
     fields = tuple(sorted(data.events.categories))
     blank = LinearPredictor(Columns.fit(typical), encoder, fields, np.empty(0, np.intp), np.empty(0))
     matrix = blank.matrix(data.events)

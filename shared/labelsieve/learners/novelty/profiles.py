@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from labelsieve.core.batch import Arrays, Batch, Floats, Ints
+from labelsieve.features.bags import row_sums
 from labelsieve.features.field_encoder import VectorEncoder
 from labelsieve.features.products import dense_product
 from labelsieve.learners.classifiers.base import TrainingSet
@@ -38,11 +40,11 @@ class ClassProfiles(ABC):
         total, matches = sum(sums[1:], sums[0]), np.empty(len(data))
         for fold, own in enumerate(sums):
             rows = folds == fold
-            matches[rows] = cls._match(vectors[rows], cls._columns(total - own), expected[rows])
+            matches[rows] = cls(encoder, cls._columns(total - own))._match(vectors[rows], expected[rows])
         return cls(encoder, cls._columns(total)), matches
 
     def match(self, events: Batch, probabilities: Floats) -> Floats:
-        return self.weight * self._match(self.encoder.encode(events), self.columns, probabilities)
+        return self.weight * self._match(self.encoder.encode(events), probabilities)
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         (encoder, arrays), columns = self.encoder.dump(), self.columns
@@ -66,9 +68,8 @@ class ClassProfiles(ABC):
     def _columns(sums: sparse.csr_matrix) -> sparse.csr_matrix:
         """The profiles, from a row for each class that adds up its events' vectors."""
 
-    @staticmethod
     @abstractmethod
-    def _match(vectors: Any, columns: sparse.csr_matrix, probabilities: Floats) -> Floats: ...
+    def _match(self, vectors: Any, probabilities: Floats) -> Floats: ...
 
 
 class Vocabularies(ClassProfiles):
@@ -89,10 +90,19 @@ class Vocabularies(ClassProfiles):
         # Taking a fold from the total leaves rounding errors where only that fold had a term.
         return (sums > ROUNDING).T.tocsr().astype(np.float32)
 
-    @staticmethod
-    def _match(vectors: Any, columns: sparse.csr_matrix, probabilities: Floats) -> Floats:
-        shares = dense_product(vectors.power(2), columns)
-        return np.asarray(shares[np.arange(len(shares)), probabilities.argmax(axis=1)])
+    def _match(self, vectors: Any, probabilities: Floats) -> Floats:
+        firsts = probabilities.argmax(axis=1) * self.columns.shape[0]
+        places = np.repeat(firsts, np.diff(vectors.indptr)) + vectors.indices
+        known = self._bits.take(places >> 3) >> (places.astype(np.uint8) & 7) & 1
+        return row_sums(vectors.data**2 * known, vectors.indptr)
+
+    @cached_property
+    def _bits(self) -> Ints:
+        """A bit for each class and term, so that a text is looked up in its predicted class alone."""
+        (terms, classes), (width, count) = self.columns.nonzero(), self.columns.shape
+        places, bits = classes.astype(np.intp) * width + terms, np.zeros(width * count // 8 + 1, np.uint8)
+        np.add.at(bits, places >> 3, 1 << (places.astype(np.uint8) & 7))
+        return bits
 
 
 class Centroids(ClassProfiles):
@@ -104,8 +114,8 @@ class Centroids(ClassProfiles):
         # A class with no row has only rounding errors left, which must not be scaled up.
         return sparse.csr_matrix(rows.T / np.linalg.norm(rows, axis=1).clip(0.01))
 
-    @staticmethod
-    def _match(vectors: Any, columns: sparse.csr_matrix, probabilities: Floats) -> Floats:
+    def _match(self, vectors: Any, probabilities: Floats) -> Floats:
+        columns = self.columns
         cosines = dense_product(vectors, columns) if sparse.issparse(vectors) else vectors @ columns.toarray()
         return np.asarray(cosines.max(axis=1))
 
