@@ -16,6 +16,7 @@ from labelsieve.inputs.schema import Schema
 from labelsieve.learners import classifiers, make_learner
 from labelsieve.learners.base import Case
 from labelsieve.learners.classifiers import classifier_type, registered
+from labelsieve.learners.model import CommitteeModel, blended
 from labelsieve.learners.options import Options
 from labelsieve.serving.parts import Parts
 from labelsieve.serving.release import Release
@@ -62,6 +63,36 @@ def test_boosted_trees_sum_as_scikit_learn_sums_them(classes, monkeypatch):
     boosting.fit(training_set(batch, numbers[:, :classes].argmax(axis=1)))
     theirs = fitted[-1].decision_function(boosting.predictor.table.encode(batch)).reshape(200, -1)
     assert boosting.predictor.logits(batch)[:, -theirs.shape[1] :] == pytest.approx(theirs, abs=1e-4)
+
+
+def test_a_tie_breaker_scores_only_the_events_whose_label_it_could_change():
+    rng, asked = np.random.default_rng(0), []
+    logits = {"leader": 3 * rng.normal(size=(500, 3)), "minor": rng.uniform(-2, 2, size=(500, 3))}
+
+    def logits_of(name, rows):
+        asked.append((name, 500 if rows is None else len(rows)))
+        return logits[name] if rows is None else logits[name][rows]
+
+    found, whole = (
+        blended(logits_of, {"leader": 1, "minor": 0.1}, {"minor": 4}),
+        logits["leader"] + logits["minor"] / 10,
+    )
+    assert (
+        found.argmax(axis=1).tolist()
+        == whole.argmax(axis=1).tolist()
+        != logits["leader"].argmax(axis=1).tolist()
+    )
+    assert dict(asked)["minor"] < 100
+
+
+def test_a_classifier_with_little_say_is_stored_as_a_tie_breaker_unless_the_task_is_audited():
+    fit = taught(cases(*worded(100, 0)), classifiers=["gaussian-process", "naive-bayes"])._fit
+    fit.committee.weights["naive-bayes"] /= 1000
+    fit.committee.find_tie_breakers(replace(fit.data, audited=np.arange(30)))
+    assert fit.committee.tie_breakers == {}
+    fit.committee.find_tie_breakers(fit.data)
+    fit._build_model()
+    assert list(CommitteeModel.load(*fit.model.dump()).tie_breakers) == ["naive-bayes"]
 
 
 def test_the_guides_classifier_joins_from_a_package_of_its_own(tmp_path, monkeypatch, request):

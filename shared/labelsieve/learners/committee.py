@@ -14,7 +14,7 @@ from labelsieve.core.batch import Arrays, Floats, Ints
 from labelsieve.core.errors import TaskError
 from labelsieve.learners.classifiers.base import Classifier, Geometry, TrainingSet, nested, under
 from labelsieve.learners.copies import first_of_each
-from labelsieve.learners.model import CommitteeModel
+from labelsieve.learners.model import CommitteeModel, blended
 from labelsieve.learners.options import Options
 from labelsieve.learners.probabilities import normalised, softmax
 
@@ -28,6 +28,8 @@ LEAST_GAIN, CHANCE_GAIN = 0.002, 8.0
 MIN_ROWS_TO_DROP = 150
 RETRY_GROWTH = 2.0
 """A dropped classifier is tried again when the labels have grown by this factor."""
+TIE_BREAKER_SHARE = 0.1
+"""A member with a smaller share barely moves a confidence, so it runs only where it could change a label."""
 RIVAL_GAP = 0.05
 """In a task that is audited, a classifier stays if its log-likelihood for each row is this close to
 the committee's. Those that improved the ranking were within 0.04, and most others beyond 0.12."""
@@ -40,6 +42,8 @@ class Committee:
         self._types, self._options = types, options
         self.members: dict[str, Classifier] = {}
         self.weights: dict[str, float] = {}
+        self.tie_breakers: Mapping[str, float] = {}
+        """As in `CommitteeModel`."""
         self._dropped_until: dict[str, float] = {}
         self._leader: str | None = None
 
@@ -47,7 +51,7 @@ class Committee:
         """Return a copy that can be refitted while this committee stays in use."""
         other = copy(self)
         other.members = {name: copy(member) for name, member in self.members.items()}
-        other._dropped_until = dict(self._dropped_until)
+        other._dropped_until, other.tie_breakers = dict(self._dropped_until), {}
         other._leader = max(shares := self.shares(), key=shares.__getitem__)
         return other
 
@@ -77,6 +81,7 @@ class Committee:
         self, data: TrainingSet, model: CommitteeModel, settings: dict[str, Any], arrays: Arrays
     ) -> None:
         """Take up the members and weights of this model, which was fitted on the same data."""
+        self.tie_breakers = model.tie_breakers
         self.members = {name: self._types[name](self._options) for name in model.predictors}
         self.weights, self._dropped_until = dict(model.weights), settings
         for name, member in self.members.items():
@@ -95,8 +100,19 @@ class Committee:
 
     def as_served(self, rows: Ints) -> Floats:
         """Out-of-sample probabilities on the served model's own scale, so that one threshold suits both."""
-        logits = [member.logits_as_served(rows) for member in self.members.values()]
-        return softmax(np.tensordot(self._vector(), np.array(logits, dtype=np.float32), 1))
+
+        def logits_of(name: str, some: Ints | None) -> Floats:
+            return self.members[name].logits_as_served(rows if some is None else rows[some])
+
+        return softmax(blended(logits_of, self.weights, self.tie_breakers))
+
+    def find_tie_breakers(self, data: TrainingSet) -> None:
+        """Choose the members that need not score every event. Under audit, each one helps the ranking."""
+        self.tie_breakers = {
+            name: float(np.ptp(self.members[name].logits, axis=1).max())
+            for name, share in self.shares().items()
+            if share < min(TIE_BREAKER_SHARE, 1 / len(self.members)) and not data.is_audited
+        }
 
     def geometry(self) -> Geometry | None:
         return next(filter(None, (member.geometry() for member in self.members.values())), None)

@@ -124,6 +124,7 @@ class Fit:
         self.committee.fit(self.data)
         self._alternate(rounds, drop=True)
         self.committee.update(self.data, every)
+        self.committee.find_tie_breakers(self.data)
         order = np.argsort(self.data.labels, kind="stable")
         self._imputer = HotDeckImputer.fit(self.rows.events, order[self.data.confidence[order] > 0])
         names, unseen = self._options.encoders, every >= 0
@@ -293,6 +294,7 @@ class Fit:
             float(np.count_nonzero(met == 0) / (met.sum() + len(met))),
             self._student,
             self.tuned if self._served else None,
+            committee.tie_breakers,
         )
 
     def _miss_costs(self) -> Floats | None:

@@ -1,6 +1,6 @@
 """The fitted model of the default learner, which scorers load and run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,9 +13,26 @@ from labelsieve.learners.base import Assessment, Model
 from labelsieve.learners.classifiers import classifier_type
 from labelsieve.learners.classifiers.base import FittedClassifier, nested, under
 from labelsieve.learners.novelty import NoveltyDetector
-from labelsieve.learners.probabilities import runner_up_ratio, softmax
+from labelsieve.learners.probabilities import runner_up_ratio, softmax, top_margins
 from labelsieve.learners.student import Student
 from labelsieve.learners.tuning.tuner import TunedEncoder
+
+
+def blended(
+    logits_of: Callable[[str, Ints | None], Floats],
+    weights: Mapping[str, float],
+    tie_breakers: Mapping[str, float],
+) -> Floats:
+    """The weighted sum of the classifiers' logits, which `logits_of` gives for some rows or for all.
+
+    A tie-breaker is run only on the rows whose leading class it could change.
+    """
+    first, *others = (weights[name] * logits_of(name, None) for name in weights if name not in tie_breakers)
+    logits = sum(others, first)
+    reach = sum(weights[name] * spread for name, spread in tie_breakers.items())
+    if reach and len(close := np.flatnonzero(top_margins(logits) < reach)):
+        logits[close] += sum(weights[name] * logits_of(name, close) for name in tie_breakers)
+    return logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +51,14 @@ class CommitteeModel(Model):
     student: Student | None = None
     tuned: TunedEncoder | None = None
     """The tuned encoder that the classifiers name. It exists nowhere else, so it is stored with them."""
+    tie_breakers: Mapping[str, float] = field(default_factory=dict)
+    """The classifiers with very little say, each with the most by which its logits for an event differ."""
 
     def logits(self, events: Batch) -> Floats:
-        first, *others = (self.weights[name] * each.logits(events) for name, each in self.predictors.items())
-        return sum(others, first)
+        def logits_of(name: str, rows: Ints | None) -> Floats:
+            return self.predictors[name].logits(events if rows is None else events.pick(rows))
+
+        return blended(logits_of, self.weights, self.tie_breakers)
 
     def probabilities(self, events: Batch) -> Floats:
         return self._student_first(events)[0]
@@ -95,6 +116,7 @@ class CommitteeModel(Model):
         arrays = {**arrays, **own, **nested("familiarity", novelty_arrays)}
         student, distilled = self.student.dump() if self.student else (None, {})
         rest = {"familiarity": novelty, "unmet": self.unseen_class_chance, "student": student}
+        rest["tie_breakers"] = self.tie_breakers
         if self.tuned:
             settings["tuned"], arrays = (
                 self.tuned.encoder.name,
@@ -122,4 +144,5 @@ class CommitteeModel(Model):
             settings["unmet"],
             Student.load(settings["student"], under("student", arrays)) if settings.get("student") else None,
             tuned,
+            settings.get("tie_breakers", {}),
         )

@@ -33,6 +33,15 @@ def runner_up_ratio(probabilities: Floats) -> Floats:
     return ratios
 
 
+def top_margins(logits: Floats) -> Floats:
+    """How far each row's highest logit is above the next."""
+    by_class = logits.T.copy()
+    best, every = logits.argmax(axis=1), np.arange(len(logits))
+    by_class[best, every] = -np.inf
+    leads: Floats = logits[every, best] - by_class.max(axis=0)
+    return leads
+
+
 def gini_impurity(chances: Floats) -> Floats:
     """For each row, the probability that two labels drawn by these probabilities differ."""
     variances: Floats = 1 - np.einsum("ij,ij->i", chances, chances, dtype=float)

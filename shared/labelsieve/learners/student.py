@@ -17,7 +17,7 @@ from labelsieve.learners.base import Model
 from labelsieve.learners.classifiers import linear
 from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.novelty.content import FLAGGED, ContentNovelty
-from labelsieve.learners.probabilities import normalised, softmax
+from labelsieve.learners.probabilities import normalised, softmax, top_margins
 
 MAX_LOSS = 0.006
 """The accuracy that the student may lose, as estimated by the committee's own probabilities.
@@ -89,7 +89,7 @@ class Student:
         novelty = screen.novelty(events.span(0, HELD_OUT), softmax(logits[:, :-1]))
         screen = replace(screen, limit=float(np.quantile(novelty, 1 - SCREENED)))
         is_ordinary = (logits.argmax(axis=1) < data.classes) & (novelty <= screen.limit)
-        leads = np.where(is_ordinary, _margins(logits), -np.inf)
+        leads = np.where(is_ordinary, top_margins(logits), -np.inf)
         order = np.argsort(-leads, kind="stable")
         chances = probabilities[:HELD_OUT]
         losses = chances.max(axis=1) - chances[np.arange(HELD_OUT), logits[:, :-1].argmax(axis=1)]
@@ -106,7 +106,7 @@ class Student:
     def answers(self, events: Batch) -> tuple[Bools, Floats]:
         """Mark the events that the student is sure of, and give its probabilities for all events."""
         logits = self.predictor.logits(events)
-        sure = _margins(logits) >= self.min_margins[logits.argmax(axis=1)]
+        sure = top_margins(logits) >= self.min_margins[logits.argmax(axis=1)]
         probabilities = softmax(self.logit_scale * logits[:, :-1])
         if self.screen:
             sure &= self.screen.novelty(events, probabilities) <= self.screen.limit
@@ -118,7 +118,7 @@ class Student:
         The student learns only at a refit, and this lets a new answer take effect before then.
         """
         logits, min_margins = self.predictor.logits(events), self.min_margins.copy()
-        said, margins = logits.argmax(axis=1), _margins(logits)
+        said, margins = logits.argmax(axis=1), top_margins(logits)
         wrong = (margins >= min_margins[said]) & (said != labels)
         np.maximum.at(min_margins, said[wrong], margins[wrong] + BAR_RAISE)
         return replace(self, min_margins=min_margins)
@@ -170,15 +170,6 @@ def _softmax_regression(matrix: sparse.csr_matrix, targets: Floats, rng: np.rand
         squares[used] += np.vecdot(slopes, slopes)
         coefficients[used] = own + slopes * (LEARNING_RATE / np.sqrt(squares[used]))[:, None]
     return coefficients
-
-
-def _margins(logits: Floats) -> Floats:
-    """How far each row's highest logit is above the next."""
-    by_class = logits.T.copy()
-    best, every = logits.argmax(axis=1), np.arange(len(logits))
-    by_class[best, every] = -np.inf
-    leads: Floats = logits[every, best] - by_class.max(axis=0)
-    return leads
 
 
 def _fit_logit_scale(logits: Floats, probabilities: Floats) -> float:

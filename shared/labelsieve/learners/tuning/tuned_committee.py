@@ -46,7 +46,7 @@ class TunedCommittee:
         shared = {
             n: m for n, m in frozen.members.items() if not any(e.model() for e in m.predictor.encoders())
         }
-        self.committee.members = {**shared, READER: self._reader}
+        self.committee.members, self.committee.tie_breakers = {**shared, READER: self._reader}, {}
         self.committee.weights = {name: frozen.weights.get(name, 1.0) for name in self.committee.members}
         self.committee.weigh(replace(data, confidence=data.confidence * unseen), evidence, 2 * STEPS)
         # The audits certify whichever model is served, so they must have no part in choosing it.

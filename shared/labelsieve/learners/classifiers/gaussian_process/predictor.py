@@ -13,8 +13,8 @@ from labelsieve.learners.classifiers.base import FittedClassifier, nested, under
 KERNELS_PER_BLOCK = 1 << 16
 """How many kernel values are computed together: few enough for the processor's cache."""
 MIN_BLOCK_ROWS = 256
-KEPT_CELLS = 16
-"""How many cells' points are cached. For texts, each takes about 5 MB."""
+KEPT_BYTES = 40_000_000
+"""The bound on the dense parts of the cells' cached points. The rare terms of texts take as much again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class KernelPredictor(FittedClassifier):
         """A cell's points. They are cached, as gathering them costs more than scoring a few events."""
         if (centres := self._gathered.get(number)) is None:
             centres = self.points(self.cells[number].rows).indexed()
-            if len(self._gathered) < KEPT_CELLS:
+            if len(self._gathered) * centres.table.nbytes < KEPT_BYTES:
                 self._gathered[number] = centres
         return centres
 
