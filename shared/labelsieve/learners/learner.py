@@ -237,7 +237,7 @@ class SieveLearner(Learner):
         fit = self._new_fit(rows := self._memory.rows)
         self._unfitted, self._changes, self._texts_fitted = [], 0, self._sample.texts_seen
         if self._executor and len(rows) > BACKGROUND_ROWS:
-            self._refit = self._executor.submit(self._timed, fit)
+            self._refit = self._executor.submit(lambda: self._timed(fit))
         else:
             self._fit, self._outdated = self._timed(fit), False
 
