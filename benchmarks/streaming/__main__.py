@@ -18,7 +18,7 @@ from labelsieve.reporting.status import read_status
 
 ANSWERS = 1000
 EVENTS = 600_000
-TEXTS = 300_000
+TEXTS, FIRST_TEXTS = 2_000_000, 300_000
 MILLION = 1_000_000
 REPLICAS = (1, 2, 4)
 # Enough events for each peer to run for several seconds.
@@ -84,7 +84,9 @@ def throughput(bench):
 
 def texts(bench):
     bench = bench.of(Stream("texts"))
-    compare(bench, {"labelsieve, short texts": partial(ours, bench, TEXTS), **peers(bench, TEXT_PEERS)})
+    # The shorter backlog is mostly over before the trainer has distilled a student from it.
+    own = {f"labelsieve, {count:,} texts": partial(ours, bench, count) for count in (TEXTS, FIRST_TEXTS)}
+    compare(bench, own | peers(bench, TEXT_PEERS))
 
 
 def formats(bench):

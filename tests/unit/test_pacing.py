@@ -60,8 +60,10 @@ def test_refits_for_new_texts_alone_take_a_small_share_of_a_services_time(monkey
     cases = [Case(record["id"], read([record]), 0, (Vote("ann", topic),)) for topic, record in labelled]
     learner.learn(cases, task.class_names)
     learner.fit()
-    for size in (100, 100, 100, 100, 100):
-        learner.observe(read(tickets("bug", size, 1)))
+    monkeypatch.setattr("labelsieve.learners.learner.LONG_STREAM", 700)
+    for _ in range(9):
+        learner.observe(read(tickets("bug", 100, 1)))
         learner.fit()
         clock.now += 5
-    assert refits == [0, 1, 22]
+    # The second waits for twenty times as long as the first took. The third comes with the 700th text.
+    assert refits == [0, 21, 32]

@@ -27,6 +27,7 @@ from labelsieve.learners.model import CommitteeModel
 from labelsieve.learners.options import Options
 from labelsieve.learners.policy import reasons, reviews
 from labelsieve.learners.policy.asking import QueryStrategy
+from labelsieve.learners.student import LONG_STREAM
 from labelsieve.learners.tuning.tuned_committee import READER
 from labelsieve.learners.tuning.tuner import Tuner
 from labelsieve.learners.verdicts import Verdicts
@@ -93,7 +94,7 @@ class SieveLearner(Learner):
         self._unfitted: list[Ints] = []
         """The rows that changed since the latest refit began."""
         self._changes = self._since_timeline = self._texts_fitted = 0
-        self._refit_seconds = self._next_text_refit = 0.0
+        self._next_text_refit = 0.0
         self._verdicts: tuple[Model, Verdicts] | None = None
         self._outdated = False
         """Whether the present fit could not take some changes, and serves only until the next refit."""
@@ -216,16 +217,17 @@ class SieveLearner(Learner):
         if due or triggered or self._since_timeline >= DRIFT_SEARCH_INTERVAL:
             self._since_timeline = 0
             fit.review_timeline()
-        new_texts = self._sample.texts_seen - self._texts_fitted
-        if due or fit.proposed_timeline != fit.timeline:
-            return True
-        if new_texts < max(self._sample.size / 2, NEW_TEXTS):
-            return False
-        # A busy stream renews the sample every few seconds, and its scorer shares this process.
-        if (now := time.monotonic()) < self._next_text_refit and self._executor:
-            return False
-        self._next_text_refit = now + self._refit_seconds / TEXT_REFIT_SHARE
-        return True
+        return due or fit.proposed_timeline != fit.timeline or self._has_new_texts()
+
+    def _has_new_texts(self) -> bool:
+        """Whether the unlabelled texts call for a refit."""
+        fitted, seen = self._texts_fitted, self._sample.texts_seen
+        are_new = seen - fitted >= max(self._sample.size / 2, NEW_TEXTS)
+        if self._executor is None:
+            return are_new
+        # A busy stream renews the sample every few seconds, and its scorer shares this process. But the
+        # first refit that can make a student repays itself.
+        return fitted < LONG_STREAM <= seen or (are_new and time.monotonic() >= self._next_text_refit)
 
     def _new_fit(self, rows: LabelledEvents) -> Fit:
         previous = None if self._outdated else self._fit
@@ -244,7 +246,7 @@ class SieveLearner(Learner):
     def _timed(self, fit: Fit) -> Fit:
         start = time.thread_time()
         fit.run()
-        self._refit_seconds = time.thread_time() - start
+        self._next_text_refit = time.monotonic() + (time.thread_time() - start) / TEXT_REFIT_SHARE
         return fit
 
     def _take_refit(self, *, wait: bool) -> None:
