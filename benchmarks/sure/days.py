@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from benchmarks.sure.stream import LabelledStream
+from labelsieve.asking.pool import Pool
 from labelsieve.learners.base import Plan
 from labelsieve.learners.model import CommitteeModel
 
@@ -21,7 +22,7 @@ class Life(Struct):
 
     days_until_sure: float
     hours_to_withdraw: tuple[float, float] | None
-    """After a drift, with the expert and without. None if nothing was sure when it was due."""
+    """After a drift, with the expert and without. None if the frozen model was never sure."""
     ends: list[str]
     """Why `sure` ended each time, while the stream did not change. A "lull" raises no alert."""
     time_sure: float
@@ -37,8 +38,8 @@ def life(name, seed):
         return None
     sure, ends = [True], []
 
-    def wait(days):
-        for _ in range(STEPS_A_DAY * days):
+    def wait(days, *, until_sure=False):
+        while len(sure) <= STEPS_A_DAY * days and not (until_sure and sure[-1]):
             sure.append(_two_hours(stream))
             if sure[-2] and not sure[-1]:
                 ends.append(stream.loop.status().report.routing.withdrawn_by or "lull")
@@ -46,18 +47,24 @@ def life(name, seed):
     wait(DAYS_OF_LEARNING)
     # A frozen model cannot hide a drift, and is quick. But it never outgrows a weak certificate.
     learner = stream.loop.trainer._fitter.learner
-    frozen = patch.multiple(learner, learn=lambda *_: None, observe=lambda *_: None, plan=_spend_every_label)
+    frozen = patch.multiple(learner, learn=_nothing, observe=_nothing, plan=_spend_every_label)
     with frozen, patch.object(CommitteeModel, "probabilities", _scoring_each_audit_once()):
-        hours = tuple(_in_a_fork(_hours_to_withdraw, stream, expert) for expert in (True, False))
-        hours = hours if sure[-1] else None
+        wait(STEADY_DAYS, until_sure=True)
+        futures = (_in_a_fork(_hours_to_withdraw, stream, expert) for expert in (True, False))
+        hours = tuple(futures) if sure[-1] else None
         # Questions that teach nothing only take time, and would leave less budget for false alarms.
         learner.plan = lambda *_: Plan()
-        wait(STEADY_DAYS - DAYS_OF_LEARNING)
+        with patch.object(Pool, "add", _nothing):
+            wait(STEADY_DAYS)
     return Life(first / STEPS_A_DAY, hours, ends, sum(sure) / len(sure), stream.sure_and_right / stream.sure)
 
 
 def _two_hours(stream):
     return stream.flow(2 * EVENTS_AN_HOUR, 2 * HOUR) > 0
+
+
+def _nothing(*_):
+    pass
 
 
 def _spend_every_label(pool, allowance):
