@@ -42,12 +42,16 @@ class LabelledStream:
 
     def _answer(self, question):
         number = int(question.event.id)
-        truth, recorded = self.truths[number], self.data.answers[number % len(self.data)]
+        truth, row = self.truths[number], number % len(self.data)
         if question.role == "expert":
             return Answer(question.id, "expert", truth)
         if any(self.data.answers[:10]):
-            votes = [vote for vote in recorded if vote.labeller not in question.exclude]
-            return Answer(question.id, *((votes[0].labeller, votes[0].label) if votes else ("nobody", None)))
+            vote = next((v for v in self.data.answers[row] if v.labeller not in question.exclude), None)
+            if vote is None:
+                return Answer(question.id, "nobody", None)
+            # If the event's class has changed, whoever named the old one names the new one.
+            swapped = {self.data.labels[row]: truth, truth: self.data.labels[row]}
+            return Answer(question.id, vote.labeller, swapped.get(vote.label, vote.label))
         free = [name for name in ("ann", "bo", "cy") if name not in question.exclude] or ["di"]
         return Answer(question.id, free[self.rng.integers(len(free))], self._spoilt(truth, NOISE))
 

@@ -43,6 +43,13 @@ def test_labellers_alone_suspend_sure_and_it_stays_so_after_a_restart(tmp_path):
         assert loop.status().report.routing.withdrawn_by == "labellers"
 
 
+def test_the_first_drift_checks_come_faster_so_that_an_early_drift_is_found():
+    scene = certified(budget=BUDGET)
+    early = scene.loop.status().totals.label_questions
+    scene.flow(20)
+    assert early >= 150 > scene.loop.status().totals.label_questions - early > 0
+
+
 def test_audits_end_a_suspension_that_a_bad_labeller_caused():
     scene = certified(budget=BUDGET)
     scene.flow(20)

@@ -15,6 +15,8 @@ CHECK_ALARM = 8.5
 """A false alarm then takes about 45,000 drift checks on average: eight months at the default budget."""
 POOLED_CHECKS = 20
 """A labeller's usual rate of disagreement starts at everyone's, which counts as this many of their checks."""
+CHECKS_TO_KNOW = 150
+"""So many checks give the usual rate with a standard error of at most 4 points."""
 MARGIN = 0.5
 """A usual rate is only an estimate, so it is raised by this many standard errors.
 
@@ -62,6 +64,11 @@ class DisagreementTest:
         """How strongly the answers since the last alarm point to a change."""
         self._everyone, self._by_labeller = _Rate(), defaultdict[str, _Rate](_Rate)
         self._suspicious: list[tuple[str, bool]] = []
+
+    @property
+    def knows_usual_rate(self) -> bool:
+        """Until it does, the test is slow to see a change, and may take the change for what is usual."""
+        return self._everyone.answers >= CHECKS_TO_KNOW
 
     def add(self, at: float, labeller: str, classes: int, *, agreed: bool) -> None:
         everyone, own = self._everyone, self._by_labeller[labeller]

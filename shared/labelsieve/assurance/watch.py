@@ -22,7 +22,7 @@ LATEST_EVENTS, SHIFT = 200, 0.15
 SUSPICIOUS = AUDIT_ALARM / 2
 """The log odds of a change at which audits are hurried."""
 HURRY = 4.0
-"""How many times as often drift checks are asked while there is any other sign of a change."""
+"""How many times as often drift checks are asked at first, and at any other sign of a change."""
 
 
 def recent_events(seen: int) -> float:
@@ -110,7 +110,8 @@ class Watch:
 
         It grows with the square of the odds of a change, so that a suspicion is settled within the hour.
         """
-        return max(math.exp(2 * self._by_checks.log_odds), HURRY if self.is_suspicious() else 1.0)
+        in_a_hurry = self.is_suspicious() or not self._by_checks.knows_usual_rate
+        return max(math.exp(2 * self._by_checks.log_odds), HURRY if in_a_hurry else 1.0)
 
     def observe(self, draws: Draws, *, certified: bool) -> None:
         """Count a scorer's predictions. Traffic that nobody checks suspends a certificate after a while."""
