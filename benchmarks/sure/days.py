@@ -14,7 +14,7 @@ from labelsieve.learners.base import Assessment, Plan
 from labelsieve.learners.model import CommitteeModel
 
 HOUR, EVENTS_AN_HOUR = 3600, 120
-STEPS_A_DAY = 12
+HOURS_A_STEP, STEPS_A_DAY = 2, 12
 DAYS_TO_WAIT, DAYS_OF_LEARNING, STEADY_DAYS = 12, 3, 90
 
 
@@ -35,13 +35,13 @@ def life(name, seed):
     """Follow a stream from its first sure prediction. None if that does not come."""
     stream = LabelledStream(name, seed)
     steps = range(1, STEPS_A_DAY * DAYS_TO_WAIT + 1)
-    if (first := next((step for step in steps if _is_sure_for(stream, 24 / STEPS_A_DAY)), None)) is None:
+    if (first := next((step for step in steps if _is_sure_for(stream, HOURS_A_STEP)), None)) is None:
         return None
     sure, ends = [True], []
 
     def wait(days, *, until_sure=False):
         while len(sure) <= STEPS_A_DAY * days and not (until_sure and sure[-1]):
-            sure.append(_is_sure_for(stream, 24 / STEPS_A_DAY))
+            sure.append(_is_sure_for(stream, HOURS_A_STEP))
             if sure[-2] and not sure[-1]:
                 ends.append(stream.loop.status().report.routing.withdrawn_by or "lull")
 
