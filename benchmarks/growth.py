@@ -54,6 +54,8 @@ def measure(folder, count):
     folder.mkdir(parents=True)
     file, state = write_lines(folder / "labels.jsonl", rows(count)), ("--state", folder / "state")
     yield "import", command("import", file, "--labeller", "agency", *state)
+    # The ledger has these labels, so this reads and checks them but fits nothing, as an import on Kafka does.
+    yield "import again", command("import", file, "--labeller", "agency", *state)
     yield "status", command("status", *state)
     for kind in ("jsonl", "csv", "parquet"):
         yield f"export {kind}", command("export", folder / f"out.{kind}", *state)

@@ -4,6 +4,8 @@ import json
 import shutil
 import time
 from contextlib import closing
+from dataclasses import astuple
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -15,8 +17,11 @@ from redis import from_url
 import labelsieve
 from deploy.stack import Redis
 from labelsieve.core.errors import StoreError
+from labelsieve.core.progress import listener
 from labelsieve.kafka.admin import settings_of
+from labelsieve.kafka.matching import match_topics
 from labelsieve.kafka.topics import expiry_ms
+from labelsieve.ledger.erasure import condition_for
 from tests.integration.test_topic_changes import FOUR_WEEKS, Deployment
 from tests.support.topics import read_topic
 from tests.support.traces import MARKER, in_sample, marked, marked_files
@@ -141,3 +146,12 @@ def test_no_byte_is_left_and_no_replay_late_answer_or_restore_brings_one_back(ta
     with labelsieve.maintain(loaded) as maintenance, pytest.raises(StoreError, match="lacks"):
         maintenance.expire_topics()
     assert None in retentions()
+
+
+def test_the_search_of_the_events_topic_counts_its_progress(task):
+    task.write("events", events := of_customer("ann", 3, 20))
+    steps = []
+    token = listener.set(SimpleNamespace(begin=lambda step: None, end=steps.append))
+    match_topics(labelsieve.Task.load(task.file), condition_for("user.name", "ann"), 0)
+    listener.reset(token)
+    assert astuple(steps[0])[:3] == (f"Searching {task.name}.events", len(events), len(events))
