@@ -12,6 +12,8 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _SERVICES = ("cli", "learner", "simulator", "llm_labeller", "producer")
 _CLASSIFIERS = ("gaussian_process.classifier", "naive_bayes", "centroid", "linear", "forest", "boosting")
 _LIBRARIES = (
+    # Each fork imports the main module again, and these are the slow parts of the campaign's.
+    *(f"tests.support.{name}" for name in ("checker", "deployments", "stream_faults")),
     *(f"labelsieve.learners.classifiers.{name}" for name in _CLASSIFIERS),
     *(f"sklearn.{name}" for name in ("cluster", "ensemble", "feature_extraction.text", "svm")),
     *("labelsieve.learners.learner", "labelsieve.training.encodings", "openai.resources.chat", __name__),
