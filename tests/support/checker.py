@@ -34,6 +34,9 @@ from labelsieve.training.sample import unpack_sample
 from tests.support.topics import read_topic, read_values
 from tests.support.waiting import PATIENCE_SECONDS
 
+SECONDS_ON_THE_WAY = 2
+"""The longest that a reply may take from the endpoint to Kafka, while both are up."""
+
 
 def settled_violations(rig, timeout=PATIENCE_SECONDS):
     """Stop the load, and return what is still wrong once the services have had time to finish."""
@@ -275,20 +278,22 @@ def _cascade(rig, ledger):
 
 def _payments(rig):
     """Compare the labels that the endpoint sold with those that reached the answers topic."""
+    # The answers are read first, so that every one's call is read too.
+    answered = {a["question"] for a in _well_formed(rig, "answers", "usage") if not a.get("skip")}
     prompt, calls = Prompt(rig.task, "llm"), {call["id"]: call for call in _well_formed(rig, "calls", "to")}
 
     def shown(call):
         content = prompt.messages(Event(**calls[call]["event"]), {}, [])[-1]["content"]
         return json.dumps(json.loads(content) if isinstance(content, str) else content)
 
-    answered = {a["question"] for a in _well_formed(rig, "answers", "usage") if not a.get("skip")}
     replies, paid = Counter(map(shown, answered)), list(rig.paid)
     # Nothing can save the replies that were on their way when the service was killed.
-    cut_short, at_once = Counter(), rig.task.labellers["llm"].concurrency
+    cut_short, at_once = Counter(), rig.task.labellers["llm"].budget.open
     for run, code in enumerate(rig.llm_labellers[0].exits):
         if code == -signal.SIGKILL:
-            cut_short.update([event for event, asked_in in paid if asked_in == run][-at_once:])
-    sold = Counter(event for event, _ in paid)
+            last = [(event, at) for event, asked_in, at in paid if asked_in == run][-at_once:]
+            cut_short.update(event for event, at in last if at > last[-1][1] - SECONDS_ON_THE_WAY)
+    sold = Counter(event for event, *_ in paid)
     return {
         "a reply was paid for and lost, or paid for twice": sold - cut_short - replies,
         "a reply was never given by the language model": replies - sold,

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import time
 import uuid
 from contextlib import suppress
 from http.client import HTTPException
@@ -141,7 +142,7 @@ class Rig:
             name=name, rate=rate, learner=learner, stream=self.stream, files=files, **budgets
         )
         self.paid = []
-        """What the endpoint was shown for each label that it gave, with the number of the run that asked."""
+        """For each label that the endpoint gave: what it was shown, which run asked, and when."""
         self.endpoint = Endpoint(self._sell_label) if cascade else None
         if self.endpoint:
             tables += CASCADE.format(url=self.endpoint.url, routing=routing, **budgets)
@@ -233,7 +234,7 @@ class Rig:
         return max((learner for learner in self.learners if learner.running), key=took_over)
 
     def _sell_label(self, shown):
-        self.paid.append((json.dumps(shown), len(self.llm_labellers[0].exits)))
+        self.paid.append((json.dumps(shown), len(self.llm_labellers[0].exits), time.monotonic()))
         return self.stream.likeliest(shown)
 
     def _watch_versions(self):
