@@ -122,8 +122,7 @@ def features(
 
 def train(matrix: sparse.csr_matrix, data: TrainingSet, weights: Floats) -> Floats:
     """Fit the SVM, and return its coefficients in the layout of `LinearPredictor.coefficients`."""
-    from sklearn.exceptions import ConvergenceWarning  # Slow to import, and scorers do not need it.
-    from sklearn.svm import LinearSVC
+    from sklearn.svm import LinearSVC  # Slow to import, and scorers do not need it.
 
     rows = np.flatnonzero(weights > 1e-3)
     present = np.unique(data.labels[rows])
@@ -133,7 +132,8 @@ def train(matrix: sparse.csr_matrix, data: TrainingSet, weights: Floats) -> Floa
     if len(present) > 1 and matrix.shape[1]:
         cost = 1 / (1 + NOISE_PENALTY * data.noise.mean())
         machine = LinearSVC(C=cost, dual=True, tol=0.1, max_iter=PASSES, random_state=0)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # It warns that it has not converged, and that there are few rows for each class. Both are expected.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             machine.fit(matrix[rows], data.labels[rows], weights[rows])
         found = np.vstack([machine.coef_.T, machine.intercept_])
         coefficients[:, present] = np.hstack([-found, found]) if len(present) == 2 else found
