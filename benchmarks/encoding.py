@@ -76,10 +76,11 @@ def measure(name: str, fit: Callable[..., Model], seeds: int, folds: bool) -> No
     for each, own in models.items():
         scoring = np.array([sum(cpu_seconds(partial(model.assess, b)) for b in batches) for model in own])
         answered = np.mean([m.student.answers(test.events)[0].mean() if m.student else 0 for m in own])
+        ratios, (served, alone) = encoding / scoring, scores[each]
         print(
             f"{name}, {each}: {np.mean(len(test) / scoring):,.0f} texts a CPU-second against "
-            f"{len(test) / encoding:,.0f}, {np.mean(encoding / scoring):.1f}× (worst {encoding / scoring.max():.1f}). "
-            f"The student answers {answered:.0%}. Accuracy {scores[each][0]:.2%}; without it {scores[each][1]:.2%}",
+            f"{len(test) / encoding:,.0f}, {ratios.mean():.1f}× (worst {ratios.min():.1f}). "
+            f"The student answers {answered:.0%}. Accuracy {served:.2%}; without it {alone:.2%}",
             flush=True,
         )
 

@@ -1,14 +1,15 @@
 from collections import Counter
+from itertools import accumulate, islice
 
 import numpy as np
 import pytest
 from msgspec import structs
 
-from labelsieve import Event, Question
+from labelsieve import Event, Question, Task
 from labelsieve.core.errors import StoreError
 from labelsieve.core.messages import Vote
 from labelsieve.evaluation.crowd import Crowd
-from labelsieve.evaluation.simulate import simulate, spread
+from labelsieve.evaluation.simulate import _longest_step, _sizes, simulate, spread
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.inputs.replay import replayed
 from labelsieve.inputs.schema import Schema
@@ -120,3 +121,19 @@ def test_a_simulation_never_writes_into_an_existing_state(tmp_path):
     run(state=tmp_path)
     with pytest.raises(StoreError, match="already holds a state"):
         run(state=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "shuffle", "longest"),
+    [("ab" * 1000, False, 4), ("a" * 1000 + "b" * 1000, False, 1), ("ab", True, 4096)],
+)
+def test_steps_grow_only_as_far_as_the_order_of_the_stream_allows(labels, shuffle, longest):
+    task = Task.from_dict({"name": "steps", "simulation": {"shuffle": shuffle}})
+    assert _longest_step(task, labels) == 1
+    assert _longest_step(spread(task, len(labels), labels=100, expert_labels=0), labels) == longest
+
+
+def test_growing_steps_stop_at_each_point_of_the_curve():
+    sizes = list(islice(_sizes(5, 40, {1005}), 200))
+    assert (sizes[0], sizes[-1]) == (5, 40)
+    assert 1005 in accumulate(sizes)

@@ -97,12 +97,11 @@ class Linear(Classifier):
     def fit(self, data: TrainingSet) -> None:
         blank, matrix = features(data)
         weights, folds = data.weights(), data.folds()
-        machines = [train(matrix, data, weights * (folds != fold)) for fold in range(FOLDS)]
+        self.predictor = replace(blank, coefficients=train(matrix, data, weights))
         self.logits = np.empty((len(data), data.classes), dtype=np.float32)
-        for fold, coefficients in enumerate(machines):
+        for fold in range(FOLDS):
+            coefficients = train(matrix, data, weights * (folds != fold))
             self.logits[folds == fold] = matrix[folds == fold] @ coefficients[:-1] + coefficients[-1]
-        # The mean of the folds' machines is as accurate as one more that is trained on all the rows.
-        self.predictor = replace(blank, coefficients=np.mean(machines, axis=0))
 
 
 def features(
