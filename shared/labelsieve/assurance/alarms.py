@@ -42,6 +42,8 @@ def watch_audits(audits: Iterable[tuple[float, bool]], precision: float) -> Evid
     if_wrong, if_right = np.log(worse / allowed).tolist(), np.log((1 - worse) / precision).tolist()
     alarm_at, sums = None, [0.0] * len(worse)
     for at, right in audits:
+        if right and not any(sums):
+            continue  # The sums would stay at zero, as they do for most audits.
         sums = [max(0.0, old + new) for old, new in zip(sums, if_right if right else if_wrong, strict=True)]
         if max(sums) > AUDIT_ALARM:
             alarm_at, sums = at, [0.0] * len(worse)

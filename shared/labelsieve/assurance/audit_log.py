@@ -1,7 +1,9 @@
 """The recent questions about randomly drawn events, with their answers."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -127,11 +129,12 @@ class AuditLog:
         """Oldest first. Ties are broken by the event's key, so the order does not depend on the answers."""
         if self._in_order is None:
             self._in_order = sorted(
-                self._audits.values(), key=lambda a: (a.asked_at, a.notes.events_seen, a.key)
+                self._audits.values(), key=attrgetter("asked_at", "notes.events_seen", "key")
             )
         if self._in_order and self._in_order[0].asked_at <= now - self.window:
             self._audits = {name: a for name, a in self._audits.items() if a.asked_at > now - self.window}
-            self._in_order = [audit for audit in self._in_order if audit.asked_at > now - self.window]
+            expired = bisect_right(self._in_order, now - self.window, key=attrgetter("asked_at"))
+            self._in_order = self._in_order[expired:]
             self.revision += 1
         return self._in_order
 

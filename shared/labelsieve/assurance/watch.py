@@ -56,7 +56,8 @@ class Watch:
         self._by_checks, self._by_outcomes = DisagreementTest(), DisagreementTest()
         self._heard: Container[str] = ()
         """The keys of the drift checks that the test has had."""
-        self._tested: tuple[object, ...] = ()
+        self._audits_tested: tuple[object, ...] = ()
+        self._checks_tested = 0
 
     @property
     def recent(self) -> Histogram:
@@ -136,16 +137,19 @@ class Watch:
         """Run the tests again, if the audits or the drift checks have changed."""
         ledger, state, now = self._ledger, self._state, self._ledger.store.now()
         audits, checks = self._audits.within_window(now), self._checks.within_window(now)
-        if self._tested == (tested := (self._audits.revision, self._checks.revision, ledger.changes)):
-            return
-        self._tested, classes, routing = tested, ledger.classes, ledger.task.routing
-        seen = (audit for audit in audits if audit.was_sure and (audit.answered or audit.skipped))
-        self._by_audits = watch_audits(
-            ((audit.asked_at, audit.is_right(classes)) for audit in seen),
-            min([routing.precision, *routing.classes.values()]),
-        )
-        news = self._hear_checks(checks)
-        latest = max((found.answered_at or 0.0 for found in (*audits, *news)), default=0.0)
+        news: list[Audit] = []
+        if self._audits_tested != (revision := (self._audits.revision, ledger.changes)):
+            self._audits_tested, classes, routing = revision, ledger.classes, ledger.task.routing
+            seen = (audit for audit in audits if audit.was_sure and (audit.answered or audit.skipped))
+            self._by_audits = watch_audits(
+                ((audit.asked_at, audit.is_right(classes)) for audit in seen),
+                min([routing.precision, *routing.classes.values()]),
+            )
+            news += audits
+        if self._checks_tested != self._checks.revision:
+            self._checks_tested = self._checks.revision
+            news += self._hear_checks(checks)
+        latest = max((found.answered_at or 0.0 for found in news), default=0.0)
         if latest > state.checked_at:
             state.checked_at, state.unchecked.seconds = latest, 0.0
 
