@@ -25,7 +25,7 @@ class Life(Struct):
     hours_to_withdraw: tuple[float, float] | None
     """After a drift, with the expert and without. None if the frozen model was never sure."""
     ends: list[str]
-    """Why `sure` ended each time, while the stream did not change. A "lull" is the end of a young certificate."""
+    """Why `sure` ended each time, though the stream did not change. A young certificate ends in a "lull"."""
     time_sure: float
     """The share of those days in which something was sure."""
     precision: float
