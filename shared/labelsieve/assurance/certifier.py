@@ -29,6 +29,8 @@ AUDITS_TO_CONFIRM = 20
 """New audits of sure predictions that end a suspension. If half were wrong, they would raise the alarm."""
 STEADY_MULTIPLE = 3
 """With fewer than this many times the fewest possible audits, one wrong audit can end a certificate."""
+RETURN_RISK = RISK / 10
+"""A lost certificate returns only at this risk, or a model that just passes would lose it again and again."""
 FIRM_RISK = RISK / 100
 """A certificate is firm if it would also pass at this risk. Chance alone then seldom takes it away."""
 
@@ -189,6 +191,8 @@ class Certifier:
         the newer ones get a test of their own, and each test gets half of the risk.
         """
         risk = RISK / 2 if may_have_changed else RISK
+        if self.watch.lost_at and not self.policy.has_threshold:
+            risk = RETURN_RISK
         by_all, by_new = (self._thresholds(own, risk) for own in (self._evidence, self._since_change))
         lowest = {
             group: min((found for found in (by_all[group], by_new[group]) if found is not None), default=None)
