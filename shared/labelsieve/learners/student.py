@@ -19,11 +19,8 @@ from labelsieve.learners.classifiers.base import TrainingSet, nested, under
 from labelsieve.learners.novelty.content import FLAGGED, ContentNovelty
 from labelsieve.learners.probabilities import normalised, softmax, top_margins
 
-MAX_LOSS = 0.006
-"""The accuracy that the student may lose, as estimated by the committee's own probabilities.
-
-The committee is often the one that errs where the two differ, so the true loss is less than half of this.
-"""
+MAX_LOSS = 0.004
+"""The accuracy that the student may lose, as estimated by the committee's own probabilities."""
 MAX_OVERLOOKED = 0.01
 """The share of all texts that the student may answer although they are unfamiliar."""
 SCREENED = 2 * FLAGGED
@@ -80,7 +77,17 @@ class Student:
         distilled = replace(data, events=events, labels=targets.argmax(axis=1), classes=data.classes + 1)
         # N-grams take most of the student's time, which is worth it only to spare a sentence model.
         blank, matrix = linear.features(distilled, least_uses=2, grams=GRAM_CHARACTERS * reads_meaning)
-        trial = _softmax_regression(matrix[HELD_OUT:], targets[HELD_OUT:], data.rng)
+
+        def train(first: int) -> Floats:
+            """Fit the coefficients on the rows from this one on."""
+            coefficients = _softmax_regression(matrix[first:], targets[first:], data.rng)
+            if not reads_meaning:
+                return coefficients
+            # A sentence model's probabilities are far from linear in words, and an SVM adds accuracy there.
+            weights = (np.arange(len(events)) >= first).astype(float)
+            return (coefficients + linear.train(matrix, replace(distilled, noise=0 * weights), weights)) / 2
+
+        trial = train(HELD_OUT)
         logits, labels = matrix[:HELD_OUT] @ trial[:-1] + trial[-1], distilled.labels[:HELD_OUT]
         assert blank.encoder
         own, every = replace(data.take(known), unlabelled=EMPTY), np.ones(len(known), dtype=bool)
@@ -99,7 +106,7 @@ class Student:
         if len(answered) < MIN_COVERAGE * HELD_OUT:
             return None
         min_margins = np.append(np.full(data.classes, leads[answered[-1]]), np.inf)
-        predictor = replace(blank, coefficients=_softmax_regression(matrix, targets, data.rng))
+        predictor = replace(blank, coefficients=train(0))
         logit_scale = _fit_logit_scale(logits[answered, :-1], probabilities[answered])
         return cls(predictor, min_margins, logit_scale, len(answered) / HELD_OUT, screen)
 
