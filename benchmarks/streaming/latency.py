@@ -58,3 +58,4 @@ def latency(bench, seconds=90):
     scoring = [wait for number, wait in waits if number >= RATE * WARM_UP_SECONDS]
     print(f"Event to prediction, p50 and p99 of {len(scoring):,}: {_percentiles(scoring, 99)}")
     print(f"Answer to a model in use, p50 and p95 of {len(learning)}: {_percentiles(learning, 95)}")
+    print(f"The replica fetched {len(first_used) / seconds:.1f} models a second")
