@@ -64,9 +64,9 @@ class Report(Struct, frozen=True):
     classifiers: dict[str, float] = {}
     """Each classifier's share of the committee's vote."""
     encoder: str | None = None
+    """The sentence model, with its commit or its digest."""
     tuning: str | None = None
     """How fine-tuning stands, in words."""
-    """The sentence model, with its commit or its digest."""
     student: float = 0.0
     """The share of texts that the fast student model answers without the committee."""
     pinned: int | None = None
