@@ -15,7 +15,7 @@ from labelsieve.learners.model import CommitteeModel
 
 HOUR, EVENTS_AN_HOUR = 3600, 120
 HOURS_A_STEP, STEPS_A_DAY = 2, 12
-DAYS_TO_WAIT, DAYS_OF_LEARNING, STEADY_DAYS = 12, 3, 90
+DAYS_TO_WAIT, DAYS_OF_LEARNING, STEADY_DAYS = 7, 3, 90
 
 
 class Life(Struct):
@@ -32,7 +32,7 @@ class Life(Struct):
 
 
 def life(name, seed):
-    """Follow a stream from its first sure prediction. None if that does not come."""
+    """Follow a stream from its first sure prediction. None if that does not come in the first week."""
     stream = LabelledStream(name, seed)
     steps = range(1, STEPS_A_DAY * DAYS_TO_WAIT + 1)
     if (first := next((step for step in steps if _is_sure_for(stream, HOURS_A_STEP)), None)) is None:
