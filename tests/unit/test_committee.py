@@ -281,3 +281,8 @@ def test_only_the_parts_that_changed_are_written_and_fetched(monkeypatch):
     put({f"model:{next(iter(read.digests))}": b""})
     with pytest.raises(ModelError, match="part"):
         load_model(store)
+    # A later trainer deletes the parts even if the header that listed them is damaged.
+    put({"model": b"damaged"})
+    assert any(map(get, store.names("model:")))
+    ReleaseWriter(store).write(None, whole=True)
+    assert not any(map(get, store.names("model:")))

@@ -73,7 +73,8 @@ class ReleaseWriter:
         """Replace the stored release in one write. None leaves no model, as when its last label is undone."""
         if self._written == (release.version if release else 0) and not whole:
             return
-        before = self._parts.digests or _stored_parts(self._store)
+        # The store is asked, as a damaged header would not list parts that an erasure must delete.
+        before = [PREFIX + name for name in self._parts.digests] or self._store.names(PREFIX)
         if whole or release is None:
             self._parts = Parts()
         values = {"model": b""}
@@ -81,7 +82,7 @@ class ReleaseWriter:
             settings, arrays = release.model.dump()
             rest, values = self._parts.split(arrays)
             values["model"] = _pack(release, settings, rest, self._parts.digests)
-        values |= {PREFIX + name: b"" for name in before.keys() - self._parts.digests.keys()}
+        values |= {name: b"" for name in before if name.removeprefix(PREFIX) not in self._parts.digests}
         # Having no model gets a version too, so that scorers notice.
         if release or self._store.get("model"):
             version = release.version if release else self.next_version()
@@ -159,12 +160,6 @@ def _release(header: _Header, arrays: Arrays, store: Store | None) -> Release:
         schema = schema.learned(schema.of_events(first))
     about = header.learner, header.version, header.entry, header.made_at
     return Release(model, *about, schema, header.features, header.policy, top_classes, header.explain)
-
-
-def _stored_parts(store: Store) -> dict[str, str]:
-    with suppress(ModelError), _reading():
-        return _open(store.get("model") or b"")[0].parts
-    return {}
 
 
 @contextmanager
