@@ -8,6 +8,7 @@ import json
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,42 +59,50 @@ def ours(data, votes):
     return [np.array([getattr(row, name) for row in rows]) for name in ("given", "suspicion", "label")]
 
 
+def timed(work, *arguments, **options):
+    started = time.process_time()
+    return work(*arguments, **options), time.process_time() - started
+
+
 def out_of_fold(events, labels):
-    """Of several models, the one whose probabilities fit the given labels best."""
-    folds = KFold(5, shuffle=True, random_state=0)
+    """Of several models, the one whose probabilities fit the given labels best, and that one's seconds."""
+    predict = partial(timed, cross_val_predict, y=labels, cv=KFold(5, shuffle=True, random_state=0))
     if events.texts:
         words = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2)
         letters = TfidfVectorizer(sublinear_tf=True, analyzer="char_wb", ngram_range=(3, 5), min_df=3)
-        features = make_union(words, letters).fit_transform(events.texts)
-        margins = cross_val_predict(LinearSVC(C=0.1), features, labels, cv=folds, method="decision_function")
-        found = [softmax(margins * scale, axis=1) for scale in (1, 1.5, 2, 3, 4, 6, 8)]
+        features, reading = timed(make_union(words, letters).fit_transform, events.texts)
+        margins, seconds = predict(LinearSVC(C=0.1), features, method="decision_function")
+        found = [(softmax(margins * scale, axis=1), seconds) for scale in (1, 1.5, 2, 3, 4, 6, 8)]
         # With many classes it takes minutes, and the SVM stands in.
         models = [LogisticRegression(C=c, max_iter=200) for c in (1, 4) if labels.max() < 20]
     else:
-        features, found = events.numbers, []
+        features, reading, found = events.numbers, 0.0, []
         models = [ExtraTreesClassifier(200, min_samples_leaf=leaf, random_state=0) for leaf in (1, 3)]
         models += [make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=200)) for c in (0.03, 1)]
-    found += [
-        cross_val_predict(model, features, labels, cv=folds, method="predict_proba") for model in models
-    ]
-    found = [0.999 * chances + 0.001 / chances.shape[1] for chances in found]
-    return min(found, key=lambda chances: log_loss(labels, chances))
+    found += [predict(model, features, method="predict_proba") for model in models]
+    found = [(0.999 * chances + 0.001 / chances.shape[1], reading + seconds) for chances, seconds in found]
+    return min(found, key=lambda result: log_loss(labels, result[0]))
 
 
 def cleanlab(data, votes):
-    """Its default score, or CROWDLAB's where a row has several labels."""
+    """Its labels and suspicions, and the seconds that they take once the model has been chosen."""
     leading = [Counter(vote.label for vote in said).most_common(1)[0][0] for said in votes]
     classes, labels = np.unique(leading, return_inverse=True)
-    chances = out_of_fold(data.events, labels)
+    chances, fitting = out_of_fold(data.events, labels)
+    found, scoring = timed(label_scores, classes, labels, votes, chances)
+    return *found, fitting + scoring
+
+
+def label_scores(classes, labels, votes, chances):
+    """cleanlab's default score, or CROWDLAB's where a row has several labels."""
     if max(map(len, votes)) == 1:
         return classes[labels], 1 - get_label_quality_scores(labels, chances)
     number = {name: n for n, name in enumerate(classes)}
     table = pd.DataFrame([{vote.labeller: number[vote.label] for vote in said} for said in votes])
     found = get_label_quality_multiannotator(table, chances, consensus_method="majority_vote", verbose=False)
     quality = found["label_quality"]
-    return classes[quality["consensus_label"].to_numpy(int)], 1 - quality[
-        "consensus_quality_score"
-    ].to_numpy()
+    scores = quality["consensus_quality_score"].to_numpy()
+    return classes[quality["consensus_label"].to_numpy(int)], 1 - scores
 
 
 def main():
@@ -102,20 +111,20 @@ def main():
     parser.add_argument("--rows", type=int, default=4000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print("| Set | Rows | labelsieve | cleanlab | Right as given | Right after `clean` | Seconds |")
+    print("| Set | Rows | labelsieve | cleanlab | Right as given | Right after `clean` | Seconds | Its |")
     for name in options.sets:
         data, votes = given_labels(name, options.rows, np.random.default_rng(options.seed))
-        truth, started = np.array(data.labels), time.process_time()
-        given, suspicion, best = ours(data, votes)
-        seconds = time.process_time() - started
-        their_given, their_suspicion = cleanlab(data, votes)
+        truth = np.array(data.labels)
+        (given, suspicion, best), seconds = timed(ours, data, votes)
+        their_given, their_suspicion, their_seconds = cleanlab(data, votes)
         # The two break ties between labellers differently, so they are compared where they judge one label.
         same = given == their_given
         figures = [
             average_precision_score((given != truth)[same], s[same]) for s in (suspicion, their_suspicion)
         ]
         figures += [np.mean(given == truth), np.mean(best == truth)]
-        cells = [name, f"{len(data):,}", *(f"{100 * figure:.1f}" for figure in figures), f"{seconds:.0f}"]
+        cells = [name, f"{len(data):,}", *(f"{100 * figure:.1f}" for figure in figures)]
+        cells += [f"{seconds:.1f}", f"{their_seconds:.1f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
