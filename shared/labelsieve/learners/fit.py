@@ -172,7 +172,7 @@ class Fit:
         was_checked = np.flatnonzero(self.rows.answers.checked)
         self.rows, answers = rows, rows.answers.take(changed)
         self._copies = self._copies.extended(rows.events)
-        self.data = replace(self.data, groups=self._copies.groups)
+        self.data = replace(self.data, groups=self._copies.groups, audited=rows.audited)
         known = changed[answers.checked & (changed < len(self.data))]
         overturned = self.judgement.posterior[known, rows.answers.trusted[known]] < 1 - reliability.STRATA[-1]
         self.unforeseen = np.union1d(self.unforeseen, known[overturned])

@@ -36,7 +36,7 @@ def invert(covariance: Floats) -> Floats:
     return covariance
 
 
-def prefix_losses(covariance: Floats, targets: Floats, ridge: float) -> Floats:
+def prefix_losses(covariance: Floats, targets: Floats, ridge: Floats | float) -> Floats:
     """The negative log marginal likelihood of the first row, of the first two, and so on.
 
     The targets are centred over their columns, and their scale is fitted to all the rows.
@@ -44,7 +44,7 @@ def prefix_losses(covariance: Floats, targets: Floats, ridge: float) -> Floats:
     return losses(*innovations(covariance, targets, ridge), targets.shape[1])
 
 
-def innovations(covariance: Floats, targets: Floats, ridge: float) -> tuple[Floats, Floats]:
+def innovations(covariance: Floats, targets: Floats, ridge: Floats | float) -> tuple[Floats, Floats]:
     """Predict each row from those before it.
 
     Returns the log variances and the standardised squared errors.
@@ -130,6 +130,15 @@ class Regression:
             errors[rows] = covariances @ self.coefficients[rows]
             variances[rows] = covariances.diagonal(axis1=1, axis2=2)
         return self.targets - errors, np.maximum(variances - self.noise, MIN_VARIANCE)
+
+    def left_out_at(self, cross: Floats, rows: Ints, groups: Ints, means: Floats) -> Floats:
+        """The mean at one other point for each of these rows, as the rows outside its group predict it.
+
+        `cross` has a column for each point, with its covariance with every row. `means` are from `left_out`.
+        """
+        own_say = self.solve(cross) * (groups[:, None] == groups[rows])
+        found: Floats = cross.T @ self.coefficients - own_say.T @ (self.targets - means)
+        return found
 
     def solve(self, columns: Floats) -> Floats:
         left, right = self._gathered()

@@ -82,6 +82,8 @@ class GaussianProcess(Classifier):
         self._cells = [cells.cell_around(column, len(centroids)) for column in gaps.T]
         self._recently_used: list[int] = []
         self._means = np.zeros((len(data), data.classes), dtype=np.float32)
+        self._means_now = self._means.copy()
+        """The held-out means at the present time. They differ from those at a row's own time after drift."""
         self._variances = self._padded_variances(len(data))
         self._learn(data, list(range(len(centroids))))
 
@@ -113,7 +115,8 @@ class GaussianProcess(Classifier):
             self.predictor = replace(self.predictor, recent=self.predictor.recent.extended(points))
             gaps = self.predictor.gaps(points)
             self._cell_of = np.concatenate([self._cell_of, gaps.argmin(axis=1)])
-            self._means = np.concatenate([self._means, np.zeros((len(points), data.classes), np.float32)])
+            more = (0, len(points)), (0, 0)
+            self._means, self._means_now = np.pad(self._means, more), np.pad(self._means_now, more)
             self._variances = self._padded_variances(len(data))
             for cell, column in zip(self._cells, gaps.T, strict=True):
                 cell.rows = np.concatenate([cell.rows, held + np.flatnonzero(column <= cell.max_gap)])
@@ -124,6 +127,7 @@ class GaussianProcess(Classifier):
     def checkpoint(self) -> Arrays:
         return {
             "means": self._means.copy(),
+            "means_now": self._means_now.copy(),
             "variances": self._variances.copy(),
             "ridge": np.array(self._ridge),
             "cell_of": self._cell_of,
@@ -135,24 +139,29 @@ class GaussianProcess(Classifier):
     def resume(self, data: TrainingSet, predictor: KernelPredictor, arrays: Arrays) -> None:
         self.predictor, self._ridge, self._cell_of = predictor, float(arrays["ridge"]), arrays["cell_of"]
         self._means, self._variances = arrays["means"].copy(), arrays["variances"].copy()
+        self._means_now = arrays["means_now"].copy()
         rows = np.split(arrays["cell_rows"].astype(np.intp), arrays["cell_ends"][:-1])
         self._cells, self._recently_used = list(map(cells.Cell, rows, arrays["max_gaps"].tolist())), []
         # A cell's regression is computed when an answer next falls in it. `geometry` needs a lone one now.
         self._learn(data, [0] if len(rows) == 1 else [])
 
     def logits_as_served(self, rows: Ints) -> Floats:
-        return LOGITS_PER_UNIT * self._means[rows]
+        return LOGITS_PER_UNIT * self._means_now[rows]
 
     def geometry(self) -> Geometry:
         explained = self._explained if len(self._cells) == 1 else None
         return Geometry(self.predictor.space, self._ridge, self._variances, explained)
 
     def _explained(self, points: Points) -> Floats:
-        (cell,), data = self._cells, self._data
+        (cell,) = self._cells
         assert cell.regression is not None
-        similarities = kernel(self.predictor.points(cell.rows).distances(points))
-        cross = similarities * data.timeline.remaining(data.positions)[cell.rows, None] + BIAS
+        cross = self._covariance_now(cell, points)
         return cross.T @ cell.regression.solve(cross) - BIAS
+
+    def _covariance_now(self, cell: cells.Cell, points: Points) -> Floats:
+        """The covariance of a cell's rows with these points at the present time."""
+        similarities = kernel(self.predictor.points(cell.rows).distances(points))
+        return similarities * self._data.timeline.remaining(self._data.positions)[cell.rows, None] + BIAS
 
     def _padded_variances(self, count: int) -> Floats:
         usual = self._variances.mean() if len(self._variances) else 0.5
@@ -188,6 +197,15 @@ class GaussianProcess(Classifier):
                 rest = np.setdiff1d(np.flatnonzero(self._cell_of == number), cell.rows)
                 logits = expansions[number].logits(*map(self.predictor.points, (cell.rows, rest)))
                 self._means[rest] = logits / LOGITS_PER_UNIT
+            self._means_now[self._cell_of == number] = self._means[self._cell_of == number]
+            # An audit from before a drift is well predicted at its own time, which would flatter today's model.
+            if len(
+                old := np.flatnonzero(own & (remaining[cell.rows] < 1) & np.isin(cell.rows, data.audited))
+            ):
+                cross = self._covariance_now(cell, self.predictor.points(cell.rows[old]))
+                self._means_now[cell.rows[old]] = regression.left_out_at(
+                    cross, old, data.groups[cell.rows], means
+                )
         self.predictor = replace(self.predictor, cells=tuple(expansions.values()))
         # A prediction with a high variance is made less confident.
         usual = self._variances.mean()
