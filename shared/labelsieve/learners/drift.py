@@ -31,6 +31,8 @@ PENALTY_PER_CLASS = 1.0
 FIRST_FADINGS = (0.03, 0.3)
 """The rates to try first, each given as the total fading from the first answer to the last."""
 STEP = 2.0
+NOISE_RISES = ((2, 1), (2, 0.5), (4, 1))
+"""The factors on the ridge after a position and before it, for a noise that has doubled or risen fourfold."""
 MIX_CHANGE, NEIGHBOURS_ACROSS = 0.4, 0.8
 """The thresholds of `_only_classes_shifted`.
 
@@ -110,7 +112,23 @@ class TimelineSearch:
             if len(choices) > 1 and (chosen := min(choices, key=self._loss)) is not timeline:
                 timeline = chosen
                 self._fit_ridge(timeline)
+        if timeline.breaks and self._only_noise_rose(timeline):
+            return replace(timeline, breaks=timeline.breaks[:-1])
         return timeline
+
+    def _only_noise_rose(self, timeline: Timeline) -> bool:
+        """Whether more wrong answers from its position on explain the answers better than the last break.
+
+        That happens when harder questions or worse labellers follow. A break would believe their mistakes.
+        """
+        *earlier, (position, _) = timeline.breaks
+        without, later = (
+            self._covariance(replace(timeline, breaks=tuple(earlier))),
+            self._positions >= position,
+        )
+        ridges = (self._ridge * np.where(later, *factors) for factors in NOISE_RISES)
+        with_break = prefix_losses(self._covariance(timeline), self._targets, self._ridge)[-1]
+        return any(prefix_losses(without, self._targets, ridge)[-1] < with_break for ridge in ridges)
 
     def _new_breaks(self, timeline: Timeline, alarm: DriftAlarm) -> Iterator[Timeline]:
         for position in [self._best_split(timeline), *([alarm.position] if alarm.triggered else [])]:

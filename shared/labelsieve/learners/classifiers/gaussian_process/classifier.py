@@ -198,10 +198,9 @@ class GaussianProcess(Classifier):
                 logits = expansions[number].logits(*map(self.predictor.points, (cell.rows, rest)))
                 self._means[rest] = logits / LOGITS_PER_UNIT
             self._means_now[self._cell_of == number] = self._means[self._cell_of == number]
-            # An audit from before a drift is well predicted at its own time, which would flatter today's model.
-            if len(
-                old := np.flatnonzero(own & (remaining[cell.rows] < 1) & np.isin(cell.rows, data.audited))
-            ):
+            # An audit from before a drift is easy at its own time, which would flatter today's model.
+            is_faded_audit = own & (remaining[cell.rows] < 1) & np.isin(cell.rows, data.audited)
+            if len(old := np.flatnonzero(is_faded_audit)):
                 cross = self._covariance_now(cell, self.predictor.points(cell.rows[old]))
                 self._means_now[cell.rows[old]] = regression.left_out_at(
                     cross, old, data.groups[cell.rows], means
