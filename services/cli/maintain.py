@@ -120,6 +120,12 @@ def import_labels(
         + f" Left out {counted(found.unlabelled, 'row')} with no label." * bool(found.unlabelled)
         + f" Left out {counted(found.erased, 'erased event')}." * bool(found.erased)
     )
+    if found.accuracy_fell:
+        before, after = map(sentences.accuracy, found.accuracy_fell)
+        say(
+            f"Warning: the model's accuracy fell from {before} to {after}. "
+            "If these labels are wrong, set them aside with: labelsieve labellers exclude NAME"
+        )
     if found.unknown:
         some = ", ".join(
             f"{name!r} ({count:,}" + f", renamed to {latest!r}" * (latest != name) + ")"
@@ -324,6 +330,8 @@ def list_models(task: Maintenance, as_json: bool) -> None:
         for model in kept
     ]
     _table(("Version", "Made (UTC)", "Labels", "Accuracy", ""), rows)
+    if pinned is None:
+        say("None is pinned, so the latest model is served. It may be newer than these.")
 
 
 @models.command("export")

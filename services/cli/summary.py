@@ -41,7 +41,7 @@ def print_result(result: "Result", learner: str, *, replayed: bool) -> None:
             *(row for row in _cascade(report) if row[0] != "Deferred"),
         ]
     is_certified = bool(report and report.routing and report.routing.certified)
-    hint = "; see --precision" * (result.status.audited_by is None and not is_certified)
+    hint = "; see simulate --precision" * (result.status.audited_by is None and not is_certified)
     truly = [
         (f"  {where}", routed.describe())
         for where, routed in (

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import msgspec
 import numpy as np
@@ -73,16 +74,33 @@ def test_the_audits_certify_a_rebuilt_model_at_once_whatever_its_learner(certifi
 def test_a_bad_trusted_import_ends_sure_at_once_and_a_pin_brings_it_back(certified, tmp_path):
     records, truths = stream(3000, np.random.default_rng(5))
     with reopened(certified, tmp_path) as loop:
+        before = certified[3]
         swapped = ["a" if truth == "b" else "b" for truth in truths]
         loop.maintenance.import_labels(records, swapped, labeller="vendor", trusted=True)
         assert (loop.predict([{"x": 2.5}])[0].label, sure_of(loop)) == ("a", None)
         assert loop.status().report.today.high < 0.3
-        first, *_, latest = loop.maintenance.models()
+        first, *_, latest = (model for model in loop.maintenance.models() if model.labels < len(records))
         loop.maintenance.pin(first.version)
         assert sure_of(loop) == "b"
-        # No audit has come since the latest one was kept, and it has learned all the others.
+        # The last one before the import has learned every audit, and is judged out of fold.
         loop.maintenance.pin(latest.version)
-        assert sure_of(loop) is None
+        routing = loop.status().report.routing
+        assert (sure_of(loop), routing.audits) == ("b", before.audits)
+        assert routing.threshold == pytest.approx(before.threshold, abs=0.01)
+        assert "unpin" in next_step(loop.status())
+
+
+def test_the_command_that_imports_bad_labels_says_that_the_accuracy_fell(tmp_path):
+    scene = Scene(tmp_path / "state")
+    scene.clock.now = time.time()
+    scene.flow(5)
+    scene.loop.close()
+    records, truths = stream(1000, np.random.default_rng(5))
+    swapped = ("a" if truth == "b" else "b" for truth in truths)
+    rows = (f"{record['x']},{label}" for record, label in zip(records, swapped, strict=True))
+    (bad := tmp_path / "bad.csv").write_text("\n".join(["x,label", *rows]))
+    said = run("import", bad, "--trusted", "--labeller", "vendor", "--state", tmp_path / "state").stderr
+    assert "Warning: the model's accuracy fell from " in said
 
 
 def test_a_change_of_fields_is_judged_at_once(certified, tmp_path):

@@ -18,7 +18,7 @@ from labelsieve.assurance.routing_status import Cause, GroupStatus, RoutingStatu
 from labelsieve.assurance.watch import Watch
 from labelsieve.core.batch import join
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.learners.base import Learner, Model
+from labelsieve.learners.base import Learner, Model, OutOfSample
 from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.task.settings import seconds
@@ -87,23 +87,30 @@ class Certifier:
         in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
         return Demand(in_doubt, self.watch.urgency())
 
-    def certify(self, model: Model, learner: Learner | None, made_at: float = -math.inf) -> Policy:
+    def certify(
+        self,
+        model: Model,
+        learner: Learner | None,
+        made_at: float = -math.inf,
+        earlier: OutOfSample | None = None,
+    ) -> Policy:
         """The policy for a model. It is the same object for as long as it says the same.
 
         The model's `learner` says how it would predict the audits that it has learned. A kept model has
-        none, so it is judged only on the events that entered the ledger after it was made.
+        none, so it is judged on its `earlier` predictions, and on the events that came after it was made.
         """
         watch, now = self.watch, self._ledger.store.now()
         watch.update()
         since = watch.alarm_at or -math.inf
         audits = [audit for audit in self.audits.within_window(now) if audit.asked_at > since]
-        audits = [audit for audit in settled(audits, now) if audit.entered_at > made_at][-MAX_AUDITS:]
+        earlier = earlier or {}
+        audits = [a for a in settled(audits, now) if a.entered_at > made_at or a.key in earlier][-MAX_AUDITS:]
         suspended_at, checked_at = watch.suspension and watch.suspension[0], watch.checked_at // 3600 * 3600
         # The draws' weights follow the traffic, but only each time that its count doubles.
         made_for = model, audits, self._ledger.changes, suspended_at, int(watch.recent.events).bit_length()
         if made_for != self._made_for:
             self._made_for = made_for
-            held_out = learner.out_of_sample([audit.key for audit in audits]) if learner else {}
+            held_out = learner.out_of_sample([audit.key for audit in audits]) if learner else earlier
             self.examined = self._examiner.examine(model, audits, held_out)
             policy = self._new_policy(model, audits, suspended_at)
             if structs.replace(policy, checked_at=self.policy.checked_at) != self.policy:
@@ -111,6 +118,11 @@ class Certifier:
         if self.policy.has_threshold and self.policy.checked_at != checked_at:
             self.policy = structs.replace(self.policy, checked_at=checked_at)
         return self.policy
+
+    def out_of_sample(self) -> OutOfSample:
+        """The latest model's predictions for the audits, by which it can be judged again if it is pinned."""
+        said = zip(self.examined.predicted, self.examined.confidences.tolist(), strict=True)
+        return dict(zip(self._examiner.batch.ids, said, strict=True))
 
     def status(self, policy: Policy) -> RoutingStatus:
         routing, recent = self._ledger.task.routing, self.watch.recent

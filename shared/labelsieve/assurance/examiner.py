@@ -1,6 +1,6 @@
 """Scoring today's model on the audits, as if it had never learned them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from labelsieve.assurance.quality import Checked, check
 from labelsieve.core.batch import EMPTY, Batch, join
 from labelsieve.core.messages import Event
 from labelsieve.inputs.labelled import Labelled
-from labelsieve.learners.base import Model
+from labelsieve.learners.base import Model, OutOfSample
 from labelsieve.ledger.ledger import Ledger
 
 
@@ -22,9 +22,7 @@ class Examiner:
         self.batch: Batch = EMPTY
         """The events of the latest examination, with their keys as ids."""
 
-    def examine(
-        self, model: Model, audits: Sequence[Audit], out_of_sample: Mapping[str, tuple[str, float]]
-    ) -> Checked:
+    def examine(self, model: Model, audits: Sequence[Audit], out_of_sample: OutOfSample) -> Checked:
         """The model's predictions for the audited events, in the order of `batch`.
 
         `out_of_sample` has the label and the confidence that the model would give each event that it has

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from labelsieve.features.field_encoder import VectorEncoder
     from labelsieve.learners.tuning.tuner import Tuner, TuningResult
 
+OutOfSample = Mapping[str, tuple[str, float]]
+"""By event key, the label and the confidence that a model would give had it not learned that event."""
+
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -240,7 +243,7 @@ class Learner(ABC):
     def insight(self) -> Insight:
         return Insight()
 
-    def out_of_sample(self, keys: Sequence[str]) -> Mapping[str, tuple[str, float]]:
+    def out_of_sample(self, keys: Sequence[str]) -> OutOfSample:
         """Predict these cases as if neither they nor their copies had been learned.
 
         The result has a label and its probability for each key that the learner has learned.

@@ -17,7 +17,7 @@ from labelsieve.core.values import keep_latest
 from labelsieve.features import TFIDF
 from labelsieve.features.pretrained import look_in
 from labelsieve.learners import drift
-from labelsieve.learners.base import Allowance, Case, Insight, Learner, Model, Plan, Verdict
+from labelsieve.learners.base import Allowance, Case, Insight, Learner, Model, OutOfSample, Plan, Verdict
 from labelsieve.learners.classifiers import classifier_type, registered
 from labelsieve.learners.classifiers.base import nested, under
 from labelsieve.learners.committee import Committee
@@ -304,7 +304,7 @@ class SieveLearner(Learner):
             tuning=fit.tuning,
         )
 
-    def out_of_sample(self, keys: Sequence[str]) -> Mapping[str, tuple[str, float]]:
+    def out_of_sample(self, keys: Sequence[str]) -> OutOfSample:
         if (fit := self._fit) is None:
             return {}
         rows = {

@@ -159,7 +159,7 @@ def admit_outcome(outcome: Outcome, fields: Schema, classes: Classes, events_see
     if label is None and outcome.new_class:
         label = Classes(classes.names).add(outcome.label)
     if label is None:
-        raise InputError(f"{outcome.label!r} is not a class of this task; add it to the task file")
+        raise InputError(f"{outcome.label!r} is not a class of this task; use `labelsieve classes add`")
     # Measured as it will be stored, which may be longer than it came.
     stored = msgspec.json.encode(outcome.event.data)
     try:

@@ -14,6 +14,7 @@ from typing import Any, Self, get_args
 import msgspec
 from msgspec import Struct, structs
 
+from labelsieve.assurance.estimates import Estimate
 from labelsieve.core.classes import Classes, fold_label, tidy
 from labelsieve.core.entries import Action, Amendment, Change, Example
 from labelsieve.core.errors import InputError, ModelError
@@ -40,6 +41,7 @@ from labelsieve.task import Task
 from labelsieve.training.kept_models import KeptModel, kept_models
 from labelsieve.training.labels import class_sizes
 from labelsieve.training.purge import Erasure, Remaining, receipts
+from labelsieve.training.report import read_report
 
 Send = Callable[[Iterable[Amendment]], Iterable[None]]
 """Sends amendments to the trainer, and yields once for each when the ledger has it."""
@@ -65,6 +67,8 @@ class Imported(Struct, frozen=True):
     """Rows whose events were erased, which are left out."""
     to_add: dict[str, str] = {}
     """For each unknown label, the class to add. A class that was renamed returns under its latest name."""
+    accuracy_fell: tuple[Estimate, Estimate] | None = None
+    """The model's accuracy before and after, if the trainer has already reported a clear fall."""
 
 
 class LabellerSummary(LabellerStatus, frozen=True):
@@ -266,6 +270,7 @@ class Maintenance:
             labellers |= dict.fromkeys(label.labeller for label in part)
         total, held = sum(sizes), len(latest) - sum(sizes)
         del rows, labels, latest  # The fit that follows needs the memory.
+        before = self._accuracy()
         if first_classes and not trusted:
             self._change("add", into=classes.names)
         if parts:
@@ -279,7 +284,12 @@ class Maintenance:
                         progress(recording.done, total)
         unknown = {name: count for name, count in said.most_common() if not found[name]}
         to_add = dict(zip(unknown, map(self._changes().present_name, unknown), strict=True))
-        return Imported(total, held, unlabelled, unknown, erased, to_add)
+        after = self._accuracy()
+        fell = (before, after) if before and after and after.high < before.low else None
+        return Imported(total, held, unlabelled, unknown, erased, to_add, fell)
+
+    def _accuracy(self) -> Estimate | None:
+        return report.today if (report := read_report(self._store)) else None
 
     def _in_parts(
         self, labels: Spool[tuple[str, Example]], latest: Sequence[int]

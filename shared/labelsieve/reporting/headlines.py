@@ -41,6 +41,8 @@ def next_step(status: Status) -> str:
         return "Keep events coming. The cascade needs nobody, and calls less as the model learns."
     if routing.incomplete > MANY_INCOMPLETE:
         return "Look for a field that producers have stopped sending, or whose values have changed."
+    if report.pinned is not None:
+        return "Mend what spoilt the later models, such as by excluding a labeller, and then unpin."
     if routing.certified:
         is_spent = status.audited_by == "expert" and sentences.is_spent(expert)
         keep = "Raise the expert's budget" if is_spent else "Keep the audits going"
@@ -49,8 +51,8 @@ def next_step(status: Status) -> str:
         return "Set audit.share above 0, since only audits can certify predictions as sure."
     if routing.withdrawn_by == "evidence":
         return (
-            "If an import or a change made the model worse, pin an earlier one. Otherwise look for what has "
-            "changed in the stream, and keep the audits going."
+            "If an import made the model worse, pin an earlier one, or exclude the import's labeller. "
+            "Otherwise look for what has changed in the stream, and keep the audits going."
         )
     if not routing.within_reach and not sentences.lacks_answers(routing):
         if sentences.is_spent(report.budgets.get("labeller")):

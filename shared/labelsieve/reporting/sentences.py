@@ -332,7 +332,9 @@ def _promise(own: GroupStatus | RoutingStatus, status: RoutingStatus) -> str:
 
 def _needs(own: GroupStatus | RoutingStatus, status: RoutingStatus) -> str:
     kind, missing = "an agreement" if status.agreement_with else "a precision", own.audits_missing
-    takes = f"about {counted(missing, 'more audit')}" if missing else "a better model, and so more labels"
+    takes = f"about {counted(missing, 'more audit')}" if missing else "a better model"
+    if not missing and not status.withdrawn:
+        takes += ", and so more labels"
     if not missing and lacks_answers(status):
         takes = f"more answers: {status.audits - status.calibrated_on:,} audits have none, and count as wrong"
     return f"certifying {kind} of {100 * own.precision:g}% takes {takes}"

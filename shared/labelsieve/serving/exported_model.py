@@ -93,7 +93,8 @@ class ModelFile:
             for number, (_, model) in enumerate(encoders):
                 for name, content in model.files().items():
                     archive.writestr(_folder(number) + name, content)
-            archive.writestr(_RELEASE, pack(self.release))
+            # The audits' keys are of no use outside the task, and could be tested against a guess.
+            archive.writestr(_RELEASE, pack(replace(self.release, audited={})))
 
     @classmethod
     def read(cls, file: Path | BinaryIO, name: str | Path) -> Self:

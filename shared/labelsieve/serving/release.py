@@ -1,12 +1,12 @@
 """A release: a trained model, with everything else that is needed to predict with it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from labelsieve.assurance.policy import Policy
 from labelsieve.core.errors import InputError
 from labelsieve.core.messages import MAX_REASONS
 from labelsieve.inputs.schema import Schema
-from labelsieve.learners.base import Model
+from labelsieve.learners.base import Model, OutOfSample
 
 DEFAULT_REASONS = 3
 
@@ -31,6 +31,8 @@ class Release:
     """For how many of its likeliest classes a prediction lists the probability."""
     explain: int = 0
     """How many reasons a prediction carries."""
+    audited: OutOfSample = field(default_factory=dict)
+    """The predictions on which it was certified. A pin needs them, as its learner is gone by then."""
     encoders: tuple[object, ...] = ()
     """The pretrained encoders from a model file. The model finds them by name while something holds them."""
 

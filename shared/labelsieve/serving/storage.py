@@ -38,6 +38,7 @@ class _Header(msgspec.Struct):
     top_classes: int = 0
     """Formats 1 and 2 kept these two only in the stored task."""
     explain: int = 0
+    audited: dict[str, tuple[str, float]] = {}
 
 
 class StoredRelease:
@@ -130,7 +131,7 @@ def known_numbers(store: Store) -> frozenset[str]:
 
 def _pack(release: Release, settings: dict[str, Any], arrays: Arrays, parts: dict[str, str]) -> bytes:
     about = release.learner, release.version, release.entry, release.made_at, release.features
-    reading = release.schema.to_json().decode(), release.top_classes, release.explain
+    reading = release.schema.to_json().decode(), release.top_classes, release.explain, dict(release.audited)
     header = msgspec.json.encode(_Header(FORMAT, *about, settings, release.policy, parts, *reading))
     return archive({**arrays, _HEADER: np.frombuffer(header, np.uint8)})
 
@@ -159,7 +160,8 @@ def _release(header: _Header, arrays: Arrays, store: Store | None) -> Release:
         first = [entry.event for entry in store.read(0) if isinstance(entry, Example | Question)]
         schema = schema.learned(schema.of_events(first))
     about = header.learner, header.version, header.entry, header.made_at
-    return Release(model, *about, schema, header.features, header.policy, top_classes, header.explain)
+    extras = top_classes, header.explain, header.audited
+    return Release(model, *about, schema, header.features, header.policy, *extras)
 
 
 @contextmanager

@@ -180,11 +180,12 @@ class Trainer:
         if served is None:
             self.release = None
             return None
+        audited = None
         if self._pinned:
-            policy = self._certifier.certify(served.model, None, served.made_at)
+            policy = self._certifier.certify(served.model, None, served.made_at, served.audited)
         elif (stored := self._fitter.stored) and stored.schema.fingerprint == served.schema.fingerprint:
             # No learner can yet predict the audits out of sample, so the stored certificate stands.
-            policy = stored.policy
+            policy, audited = stored.policy, stored.audited
         else:
             policy = self._certifier.certify(
                 served.model,
@@ -193,7 +194,8 @@ class Trainer:
             )
         if last is None or served.model is not last.model or policy is not last.policy:
             version, now = self._writer.next_version(), self._ledger.store.now()
-            self.release = replace(served, version=version, made_at=now, policy=policy)
+            audited = self._certifier.out_of_sample() if audited is None else audited
+            self.release = replace(served, version=version, made_at=now, policy=policy, audited=audited)
         if self._monitor.curve_is_due():
             self._monitor.measure(self.release, self._pinned)
         return self.release
@@ -352,6 +354,8 @@ class Trainer:
         if stored and set(stored.model.classes) <= set(ledger.classes.names):
             schema = Schema(ledger.task.input, stored.schema.numbers)
             routing = ledger.task.routing
+            if schema.fingerprint != stored.schema.fingerprint:
+                stored = replace(stored, audited={})  # It would predict them differently from other fields.
             return replace(stored, schema=schema, top_classes=routing.top_classes, explain=routing.explain)
         if version in self._beyond_refit:
             return None
