@@ -126,7 +126,7 @@ class TimelineSearch:
             self._covariance(replace(timeline, breaks=tuple(earlier))),
             self._positions >= position,
         )
-        ridges = (self._ridge * np.where(later, *factors) for factors in NOISE_RISES)
+        ridges = (self._ridge * np.where(later, after, before) for after, before in NOISE_RISES)
         with_break = prefix_losses(self._covariance(timeline), self._targets, self._ridge)[-1]
         return any(prefix_losses(without, self._targets, ridge)[-1] < with_break for ridge in ridges)
 
