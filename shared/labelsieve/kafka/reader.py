@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from labelsieve.kafka.async_clients import METADATA_MAX_AGE_MS, connect, refusals_named
+from labelsieve.kafka.async_clients import METADATA_MAX_AGE_MS, connect, refusals_named, stop_client
 from labelsieve.kafka.client_options import SESSION_TIMEOUT_MS
 from labelsieve.kafka.client_patches import Consumer
 from labelsieve.kafka.clients import client_settings, new_client, request_seconds
@@ -24,6 +25,10 @@ MAX_POLL_INTERVAL_MS = 3_600_000
 """A trainer does not poll while it rebuilds from a long ledger, and must keep its partition."""
 WATCH_EVERY_SECONDS = 2.0
 LEAVE_SECONDS = 5.0
+FAILURES_TO_REJOIN = 2
+"""A member is replaced if it fails this often in a row to measure its lag, where a new client succeeds."""
+
+log = logging.getLogger(__name__)
 
 
 def new_consumer(*topics: str, **options: Any) -> AIOKafkaConsumer:
@@ -59,6 +64,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.settled = False
         """Whether this member has joined its group, and no rebalance is under way."""
         self._moved = False
+        self._failures = 0
         health.expect(topic)
 
     async def __aenter__(self) -> Self:
@@ -79,6 +85,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def batches(self) -> AsyncIterator[Records]:
         while True:
+            if self._failures >= FAILURES_TO_REJOIN:
+                await self._rejoin()
             if not self.batch_size:
                 await asyncio.sleep(PAUSED_POLL_SECONDS)
                 yield {}
@@ -166,9 +174,35 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             try:
                 async with asyncio.timeout(self._timeout):
                     await self._measure_lag()
+                self._failures = 0
             except (KafkaError, IllegalStateError, TimeoutError) as error:
                 self._health.waiting(self.topic, f"Kafka ({type(error).__name__})")
+                self._failures = self._failures + 1 if await self._answers_a_new_client() else 0
             await asyncio.sleep(WATCH_EVERY_SECONDS if self.settled else 0.2)
+
+    async def _answers_a_new_client(self) -> bool:
+        """Whether Kafka can tell a client outside the group all that this member needs in order to read."""
+        held = list(self._consumer.assignment()) or [TopicPartition(self.topic, 0)]
+        client = new_consumer(group_id=self._group)
+        try:
+            async with asyncio.timeout(WATCH_EVERY_SECONDS):
+                await client.start()
+                client.assign(held)
+                await client.end_offsets(held)
+                await asyncio.gather(*map(client.committed, held))
+        except Exception:  # An outage fails in many ways, and none of them may end the watch.
+            return False
+        finally:
+            await stop_client(client)
+        return True
+
+    async def _rejoin(self) -> None:
+        """Replace the client, as aiokafka's can get stuck for good. To the handler it is a rebalance."""
+        log.warning("the reader of %s is stuck though Kafka answers; it joins its group again", self.topic)
+        await self.on_partitions_revoked(self._consumer.assignment())
+        await stop_client(self._consumer)
+        self._consumer = await connect(self._new_member, self._health, f"joining {self._group}")
+        self._failures = 0
 
     async def _measure_lag(self) -> None:
         held = list(self._consumer.assignment())
