@@ -50,6 +50,23 @@ def test_the_first_drift_checks_come_faster_so_that_an_early_drift_is_found():
     assert early >= 150 > scene.loop.status().totals.label_questions - early > 0
 
 
+def test_events_from_before_a_suspension_are_not_audited_to_end_it():
+    scene, audited = certified(budget=BUDGET, audit={}), []
+    scene.flow(20)
+
+    def drifted(truth, question):
+        if question.role == "expert":
+            audited.append(question.event.id)
+        return truth if question.role == "expert" else other(truth)
+
+    while not scene.flow(1, drifted).withdrawn:
+        pass
+    earlier, audited[:] = set(scene._truths), []
+    scene.flow(3, drifted)
+    assert audited
+    assert earlier.isdisjoint(audited)
+
+
 def test_audits_end_a_suspension_that_a_bad_labeller_caused():
     scene = certified(budget=BUDGET)
     scene.flow(20)

@@ -76,6 +76,7 @@ class Asker:
         """Who answers drift checks: people, or a language model if people have no budget."""
         self._endless = stream_length is None
         self.forget_draws()
+        self._alarm_at = 0.0
         self._pool = Pool(learner_type(task.learner_name).pool_size)
         self._declined: dict[Respondent, Allowance] = {}
         """The allowances that the learner chose not to spend. It is not asked again until there is news."""
@@ -149,6 +150,9 @@ class Asker:
         now, seen = ledger.store.now(), ledger.events_seen()
         turn = _Turn(learner, now, seen, final, demand.check_urgency * self._is_live_stream)
         self._auditor.more_audits = demand.more_audits
+        if demand.alarm_at > self._alarm_at:
+            self._alarm_at = demand.alarm_at
+            self._audit_sampler.forget_events()
         if audience:
             yield from self._audits(self._by_name[OUTCOME], turn)
         for model in self.models.values() if Audience.MODELS in audience else ():

@@ -79,9 +79,13 @@ class AuditSampler:
             self._pace.events += draws.predicted
             self._unspent += draws.predicted
             if not published:
-                self._latest.draws, self._closed = Draws(), []
+                self.forget_events()
             self._latest.events += draws.predicted
             self._latest.draws.add(draws)
+
+    def forget_events(self) -> None:
+        """Drop the events that were drawn so far, so that audits are about those to come."""
+        self._latest.draws, self._closed = Draws(), []
 
     def draw(
         self, seen: int, now: float, *, owed: bool, pace: float, final: bool

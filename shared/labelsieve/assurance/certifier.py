@@ -42,6 +42,8 @@ class Demand(NamedTuple):
     """Something is not yet firmly certified, or may have got worse."""
     check_urgency: float = 0.0
     """A multiple of the usual pace of drift checks. It is 0 while no prediction would be sure."""
+    alarm_at: float = 0.0
+    """When a change was last found. An audit of an earlier event cannot show that all is well again."""
 
 
 class Certifier:
@@ -81,11 +83,15 @@ class Certifier:
         self._examiner, self._made_for = Examiner(self._ledger), ()
 
     def demand(self) -> Demand:
-        policy = self.policy
+        policy, suspension = self.policy, self.watch.suspension
+        # A lapse is no sign of a change, and is renewed until somebody answers.
+        alarm_at = max(
+            self.watch.alarm_at or 0.0, suspension[0] if suspension and suspension[1] != "lapse" else 0.0
+        )
         if not policy.has_threshold:
-            return Demand(more_audits=True)
+            return Demand(more_audits=True, alarm_at=alarm_at)
         in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
-        return Demand(in_doubt, self.watch.urgency())
+        return Demand(in_doubt, self.watch.urgency(), alarm_at)
 
     def certify(
         self,
