@@ -11,6 +11,7 @@ from labelsieve.asking.cascade import Cascade
 from labelsieve.asking.pool import Pool
 from labelsieve.asking.respondents import NONE_OF_THESE, ModelLabeller, Outcomes, People, Respondent
 from labelsieve.asking.sampler import AuditSampler, CheckSampler
+from labelsieve.assurance.audit_log import Audit
 from labelsieve.assurance.certifier import Demand
 from labelsieve.core.entries import Charge, Erased, JoinedAudit, Withdrawal
 from labelsieve.core.messages import (
@@ -176,6 +177,7 @@ class Asker:
             # Nobody but the expert can settle these, so they may take the audits' part of the budget too.
             raised = islice(ledger.for_expert, expert.allowance(expert.whole, now, seen))
             yield self._ask_again(expert, raised, "review", turn, NONE_OF_THESE)
+            yield self._further_opinions(demand.disputed, turn)
             yield self._drift_checks(self.people["labeller"], turn)
             yield from self._labels(self.people["labeller"], turn, reviewer=expert)
             # The new questions may have taken the budget that skipped ones were waiting for.
@@ -258,6 +260,17 @@ class Asker:
         return [
             self._question(labeller, history, "label", turn.now, notes) for history, notes in new.values()
         ]
+
+    def _further_opinions(self, disputed: Sequence[Audit], turn: _Turn) -> list[Question]:
+        """Ask other people about the sure predictions that drift checks have disagreed with."""
+        people = self.people["labeller"]
+        if not (turn.check_urgency and people is self._checker and (present := people.present())):
+            return []
+        most = min(people.allowance(people.others, turn.now, turn.seen), people.room_for_second_opinions())
+        wanted = [check for check in disputed if present - {check.by, *check.earlier}][:most]
+        notes = {check.key: check.notes for check in wanted}
+        histories = self._ledger.histories(list(notes))
+        return [self._question(people, histories[key], "label", turn.now, notes[key]) for key in histories]
 
     def _labels(self, labeller: Respondent, turn: _Turn, reviewer: People | None = None) -> Groups:
         """Ask about the events whose class was taken away, and then about those that the learner chooses."""

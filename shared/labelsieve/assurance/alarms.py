@@ -13,6 +13,8 @@ AUDIT_ALARM = math.log(400 * len(WORSE_BY))
 """At exactly the allowed error rate, a false alarm then takes over 400 audits on average."""
 CHECK_ALARM = 8.5
 """A false alarm then takes about 45,000 drift checks on average: eight months at the default budget."""
+CHANGED_SHARE = 0.5
+"""The share of sure predictions that the drift checks expect a change to make wrong."""
 POOLED_CHECKS = 20
 """A labeller's usual rate of disagreement starts at everyone's, which counts as this many of their checks."""
 CHECKS_TO_KNOW = 150
@@ -53,8 +55,8 @@ def watch_audits(audits: Iterable[tuple[float, bool]], precision: float) -> Evid
 class DisagreementTest:
     """Tests whether fallible labellers have begun to disagree with sure predictions more than they used to.
 
-    It is tuned for half of the predictions having become wrong. It takes each answer once, because a test
-    that started again as the window moved would get many chances of a false alarm from its first estimates.
+    It takes each answer once, because a test that started again as the window moved would get many chances
+    of a false alarm from its first estimates.
     """
 
     def __init__(self) -> None:
@@ -64,33 +66,43 @@ class DisagreementTest:
     def _start(self) -> None:
         self.log_odds = 0.0
         """How strongly the answers since the last alarm point to a change."""
-        self._everyone, self._by_labeller = _Rate(), defaultdict[str, _Rate](_Rate)
-        self._suspicious: list[tuple[str, bool]] = []
+        self._rates = defaultdict[tuple[str | None, int], _Rate](_Rate)
+        """By labeller, or None for everyone, and by the number of earlier opinions."""
+        self._suspicious: list[tuple[str, int, bool]] = []
 
     @property
     def knows_usual_rate(self) -> bool:
         """Until it does, the test is slow to see a change, and may take the change for what is usual."""
-        return self._everyone.answers >= CHECKS_TO_KNOW
+        return self._rates[None, 0].answers >= CHECKS_TO_KNOW
 
-    def add(self, at: float, labeller: str, classes: int, *, agreed: bool) -> None:
-        everyone, own = self._everyone, self._by_labeller[labeller]
-        pooled = (everyone.disagreements + 1) / (everyone.answers + 2)
-        usual = (own.disagreements + POOLED_CHECKS * pooled) / (own.answers + POOLED_CHECKS)
-        usual += MARGIN * math.sqrt(usual * (1 - usual) / (own.answers + 2))
+    def add(self, at: float, labeller: str, classes: int, *, agreed: bool, earlier: int = 0) -> None:
+        """Take an answer about a prediction, with which `earlier` other labellers have all disagreed."""
         # A labeller disagrees with a wrong prediction, unless they happen to make the same mistake.
-        changed = (usual + 1 - usual / max(1, classes - 1)) / 2
+        if_wrong = 1 - self._usual(labeller, 0) / max(1, classes - 1)
+        newly_wrong = CHANGED_SHARE
+        for opinion in range(earlier + 1):
+            # Later opinions have usual rates of their own, since labellers tend to err on the same events.
+            usual = self._usual(labeller, opinion)
+            changed = newly_wrong * if_wrong + (1 - newly_wrong) * usual
+            newly_wrong *= if_wrong / changed
         if usual < changed < 1:
             self.log_odds += math.log((1 - changed) / (1 - usual) if agreed else changed / usual)
-        self._suspicious.append((labeller, agreed))
+        self._suspicious.append((labeller, earlier, agreed))
         if self.log_odds > CHECK_ALARM:
             self.alarm_at = at
             self._start()
         elif self.log_odds <= 0:
             # Answers join the usual rate only once they are cleared, or a change would raise it and hide.
-            for name, cleared in self._suspicious:
-                everyone.add(agreed=cleared)
-                self._by_labeller[name].add(agreed=cleared)
+            for name, opinion, cleared in self._suspicious:
+                self._rates[None, opinion].add(agreed=cleared)
+                self._rates[name, opinion].add(agreed=cleared)
             self.log_odds, self._suspicious = 0.0, []
+
+    def _usual(self, labeller: str, earlier: int) -> float:
+        everyone, own = self._rates[None, earlier], self._rates[labeller, earlier]
+        pooled = (everyone.disagreements + 1) / (everyone.answers + 2)
+        usual = (own.disagreements + POOLED_CHECKS * pooled) / (own.answers + POOLED_CHECKS)
+        return usual + MARGIN * math.sqrt(usual * (1 - usual) / (own.answers + 2))
 
 
 class _Rate:

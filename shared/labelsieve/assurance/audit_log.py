@@ -31,6 +31,8 @@ class Audit(NamedTuple):
     """None until it is answered, and if the answer names no class."""
     by: str = ""
     skipped: bool = False
+    earlier: tuple[str, ...] = ()
+    """For a drift check that is a second or third opinion: who disagreed with the prediction before."""
 
     @property
     def answered(self) -> bool:
@@ -86,10 +88,13 @@ def drift_checks(reference: str) -> Finder:
     """Finds the questions to labellers about sure predictions, leaving out the `reference`'s audits."""
 
     def find(history: History) -> Iterator[tuple[str, Audit]]:
+        earlier: tuple[str, ...] = ()
         for asked in history.questions.values():
             if asked.role == "labeller" and asked.notes.sampling and asked.to != reference:
                 said = [answer for answer in history.said_by("labeller") if answer.question == asked.id]
-                yield asked.id, _audit(history, asked, said)
+                check = _audit(history, asked, said)._replace(earlier=earlier)
+                yield asked.id, check
+                earlier += () if asked.to else (check.by,)
 
     return find
 

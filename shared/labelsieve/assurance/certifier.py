@@ -44,6 +44,8 @@ class Demand(NamedTuple):
     """A multiple of the usual pace of drift checks. It is 0 while no prediction would be sure."""
     alarm_at: float = 0.0
     """When a change was last found. An audit of an earlier event cannot show that all is well again."""
+    disputed: Sequence[Audit] = ()
+    """The drift checks that call for another opinion."""
 
 
 class Certifier:
@@ -91,7 +93,7 @@ class Certifier:
         if not policy.has_threshold:
             return Demand(more_audits=True, alarm_at=alarm_at)
         in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
-        return Demand(in_doubt, self.watch.urgency(), alarm_at)
+        return Demand(in_doubt, self.watch.urgency(), alarm_at, self.watch.disputed())
 
     def certify(
         self,

@@ -23,6 +23,13 @@ SUSPICIOUS = AUDIT_ALARM / 2
 """The log odds of a change at which audits are hurried."""
 HURRY = 4.0
 """How many times as often drift checks are asked at first, and at any other sign of a change."""
+OPINIONS = 3
+"""The most labellers who are asked about one sure prediction, for as long as they disagree with it.
+
+With two classes and labellers who are 30% wrong, a drift is found in 6 hours with one, and in 3 with three.
+"""
+LATEST_CHECKS = 50
+"""Only these may get another opinion, as older ones say little about the present."""
 
 
 def recent_events(seen: int) -> float:
@@ -54,8 +61,8 @@ class Watch:
         self._latest = Histogram()
         self._by_audits = Evidence(None, 0.0)
         self._by_checks, self._by_outcomes = DisagreementTest(), DisagreementTest()
-        self._heard: Container[str] = ()
-        """The keys of the drift checks that the test has had."""
+        self._heard: Container[tuple[str, int]] = ()
+        """The drift checks that the test has had, as their keys and their numbers of earlier opinions."""
         self._audits_tested: tuple[object, ...] = ()
         self._checks_tested = 0
 
@@ -114,6 +121,15 @@ class Watch:
         in_a_hurry = self.is_suspicious() or not self._by_checks.knows_usual_rate
         return max(math.exp(2 * self._by_checks.log_odds), HURRY if in_a_hurry else 1.0)
 
+    def disputed(self) -> list[Audit]:
+        """The drift checks whose disagreement calls for another opinion, newest first."""
+        latest = self._checks.within_window(self._ledger.store.now())[-LATEST_CHECKS:]
+        return [
+            check
+            for check in reversed({check.key: check for check in latest}.values())
+            if check.truth and not check.is_right(self._ledger.classes) and len(check.earlier) < OPINIONS - 1
+        ]
+
     def observe(self, draws: Draws, *, certified: bool) -> None:
         """Count a scorer's predictions. Traffic that nobody checks suspends a certificate after a while."""
         state, now = self._state, self._ledger.store.now()
@@ -156,12 +172,13 @@ class Watch:
     def _hear_checks(self, checks: Sequence[Audit]) -> list[Audit]:
         """Give the test the answers that it has not had, and return their checks."""
         state, classes, test = self._state, self._ledger.classes, self._by_checks
-        answered = {check.key: check for check in checks if check.answered_at}
+        answered = {(check.key, len(check.earlier)): check for check in checks if check.answered_at}
         news = [check for key, check in answered.items() if key not in self._heard]
         self._heard = answered.keys()
         for check in sorted(news, key=lambda check: (check.answered_at, check.key)):
             if check.answered_at and check.truth:
-                test.add(check.answered_at, check.by, len(classes.names), agreed=check.is_right(classes))
+                agreed, earlier = check.is_right(classes), len(check.earlier)
+                test.add(check.answered_at, check.by, len(classes.names), agreed=agreed, earlier=earlier)
         # A new trainer hears the whole window again, and may find an alarm that is older than the stored one.
         if test.alarm_at and not (state.suspension and state.suspension[0] >= test.alarm_at):
             state.suspension = test.alarm_at, "labellers"
