@@ -92,7 +92,8 @@ def _snapshot(loop, test, old_accuracy):
     ranked = np.cumsum(right[order]) / np.arange(1, len(right) + 1)
     ranked[np.diff(raw[order], append=-1) == 0] = 0  # No threshold cuts between equals.
     gaps = np.bincount((confidences * BINS).astype(int).clip(max=BINS - 1), right - confidences)
-    accuracy, difference = float(right.mean()), report.quality.incumbent.difference
+    # Just after an alarm no audit counts, so `status` gives no interval. That is scored as a miss.
+    accuracy, difference = float(right.mean()), report.quality and report.quality.incumbent.difference
     return Snapshot(
         accuracy,
         float(sure.mean()),
@@ -102,8 +103,8 @@ def _snapshot(loop, test, old_accuracy):
             for wanted in (0.98, loop.task.routing.precision)
         ),
         float(np.abs(gaps).sum() / len(right)),
-        report.today.low <= accuracy <= report.today.high,
-        bool(difference.low <= accuracy - old_accuracy <= difference.high),
+        bool(report.today and report.today.low <= accuracy <= report.today.high),
+        bool(difference and difference.low <= accuracy - old_accuracy <= difference.high),
         report.routing.automated,
         (audited.confidences.tolist(), audited.right.tolist(), audited.weights.tolist()),
         (raw.round(7).tolist(), right.tolist()),

@@ -95,8 +95,9 @@ class Committee:
             member.update(data, changed)
 
     def held_out(self, data: TrainingSet, rows: Ints | slice) -> Floats:
-        """The committee's out-of-sample probabilities for these rows."""
-        return softmax(np.tensordot(self._vector(), self._logits(data, rows), 1))
+        """The out-of-sample probabilities by which these rows' answers are judged."""
+        logits = self._stacked([m.logits_for_judging(rows) for m in self.members.values()], data, rows)
+        return softmax(np.tensordot(self._vector(), logits, 1))
 
     def as_served(self, rows: Ints) -> Floats:
         """Out-of-sample probabilities on the served model's own scale, so that one threshold suits both."""
@@ -133,7 +134,8 @@ class Committee:
         rows = first_of_each(data.groups, np.flatnonzero(data.confidence > 0))
         rows = rows[np.bincount(data.labels[rows])[data.labels[rows]] > 1]
         rows = rows[:: len(rows) * data.classes // MAX_LOGITS + 1]
-        logits, evidence, names = self._logits(data, rows), evidence[rows], list(self.members)
+        logits = self._stacked([member.logits[rows] for member in self.members.values()], data, rows)
+        evidence, names = evidence[rows], list(self.members)
         weights, likelihood = _fitted(logits, evidence, self._vector(), steps)
         drop &= len(names) > 1 and len(rows) >= MIN_ROWS_TO_DROP
         # The best quick member stays, so that a new answer takes effect at once. So does the last fit's
@@ -170,8 +172,8 @@ class Committee:
     def _vector(self) -> Floats:
         return np.array([self.weights[name] for name in self.members], dtype=np.float32)
 
-    def _logits(self, data: TrainingSet, rows: Ints | slice) -> Floats:
-        logits = np.array([member.logits[rows] for member in self.members.values()], dtype=np.float32)
+    def _stacked(self, by_member: list[Floats], data: TrainingSet, rows: Ints | slice) -> Floats:
+        logits = np.array(by_member, dtype=np.float32)
         # A classifier that ignores time fits the present, so after drift it says less about old rows.
         if data.timeline.rate or data.timeline.breaks:
             timeless = [not member.follows_time for member in self.members.values()]

@@ -118,16 +118,28 @@ class Regression:
     def __len__(self) -> int:
         return len(self.noise)
 
-    def left_out(self, groups: Ints) -> tuple[Floats, Floats]:
-        """For each row, the mean and the variance that the rows outside its group predict."""
-        errors, variances = self.coefficients / self._precisions[:, None], 1 / self._precisions
-        order, (left, right) = np.argsort(groups, kind="stable"), self._gathered()
+    def left_out(self, groups: Ints, hidden: Ints | None = None) -> tuple[Floats, Floats]:
+        """For each row, the mean and the variance that the rows outside its group predict.
+
+        The `hidden` rows, which must be whole groups, help to predict only each other.
+        """
+        coefficients, precisions, (left, right) = self.coefficients, self._precisions, self._gathered()
+        if hidden is not None:
+            # The inverse for the other rows alone is the Schur complement of the hidden rows' block.
+            columns = self._columns(hidden)
+            say = np.linalg.solve(columns[hidden], columns.T).T
+            say[hidden] = 0
+            coefficients = coefficients - say @ coefficients[hidden]
+            precisions = precisions - np.einsum("ij,ij->i", say, columns)
+            left, right = np.hstack([left, -say]), np.hstack([right, columns])
+        errors, variances = coefficients / precisions[:, None], 1 / precisions
+        order = np.argsort(groups, kind="stable")
         sizes = np.bincount(groups)[groups[order]]
         for size in np.unique(sizes[sizes > 1]):
             rows = order[sizes == size].reshape(-1, size)
             blocks = self._base[rows[:, :, None], rows[:, None]] + left[rows] @ right[rows].mT
             covariances = np.linalg.inv(blocks)
-            errors[rows] = covariances @ self.coefficients[rows]
+            errors[rows] = covariances @ coefficients[rows]
             variances[rows] = covariances.diagonal(axis1=1, axis2=2)
         return self.targets - errors, np.maximum(variances - self.noise, MIN_VARIANCE)
 
@@ -160,13 +172,18 @@ class Regression:
 
     def revise(self, rows: Ints, noise: Floats, targets: Floats) -> None:
         """Give these rows other noises and targets, by Woodbury's identity."""
-        left, right = self._gathered()
-        columns = self._base[: len(self), rows] + left @ right[rows].T
+        columns = self._columns(rows)
         self.coefficients += columns @ (targets - self.targets[rows])
         change = noise - self.noise[rows]
         self.targets[rows], self.noise[rows] = targets, noise
         middle = np.linalg.solve(np.eye(len(rows)) + change[:, None] * columns[rows], np.diag(change))
         self._add(columns, -middle)
+
+    def _columns(self, rows: Ints) -> Floats:
+        """These rows' columns of the inverse."""
+        left, right = self._gathered()
+        columns: Floats = self._base[: len(self), rows] + left @ right[rows].T
+        return columns
 
     def _gathered(self) -> tuple[Floats, Floats]:
         return self._left[: len(self), : self._rank], self._right[: len(self), : self._rank]

@@ -25,6 +25,7 @@ _BUILT_IN = {
     "naive-bayes": "naive_bayes.classifier:NaiveBayes",
     "centroid": "centroid:NearestCentroid",
     "linear": "linear:Linear",
+    "additive": "additive:Additive",
     "forest": "forest:Forest",
     "boosting": "boosting:Boosting",
 }

@@ -177,6 +177,14 @@ class Classifier(ABC):
         """These rows' `logits`, without any adjustment that `predictor` does not make too."""
         return self.logits[rows]
 
+    def logits_for_judging(self, rows: Ints | slice) -> Floats:
+        """These rows' `logits`, as far as possible without what the audits taught.
+
+        An audit that helped to judge the answers near it would still be at work in their weights when it is
+        left out, and so would flatter the certificate.
+        """
+        return self.logits[rows]
+
     def geometry(self) -> Geometry | None:
         return None
 

@@ -10,15 +10,22 @@ from labelsieve.features.space import FeatureSpace, Points, kernel
 from labelsieve.learners.classifiers.base import Classifier, Geometry, TrainingSet
 from labelsieve.learners.classifiers.gaussian_process import cells
 from labelsieve.learners.classifiers.gaussian_process.metric import Metric
-from labelsieve.learners.classifiers.gaussian_process.predictor import KernelExpansion, KernelPredictor
+from labelsieve.learners.classifiers.gaussian_process.predictor import (
+    LOGITS_PER_UNIT,
+    KernelExpansion,
+    KernelPredictor,
+    damped,
+)
 from labelsieve.learners.classifiers.gaussian_process.search import MetricSearch
 from labelsieve.learners.copies import first_of_each
 from labelsieve.learners.options import Options
 from labelsieve.learners.regression import Regression
 from labelsieve.learners.timeline import BIAS
 
-LOGITS_PER_UNIT = 8.0
-"""The factor that turns the regression's means into logits."""
+DAMPING = 4.0
+"""A share of -0.25 halves a row's logits. With less, many errors on nursery have the highest confidences."""
+AT_OWN_TIME, AS_SERVED, WITHOUT_AUDITS = KINDS_OF_MEAN = range(3)
+"""Each row has three held-out means. The first two differ only after drift, and the third judges answers."""
 MAX_CHARACTERS = 3_000_000
 """With tf-idf the model stores every text's terms, so it is not used on more text than this."""
 MIN_UNLABELLED, MAX_UNLABELLED = 500, 2000
@@ -76,14 +83,12 @@ class GaussianProcess(Classifier):
         self._ridge, space = max(metric.ridge, self._least_ridge), metric.space()
         points = space.transform(data.events)
         centroids = cells.centroids(points, data.rng)
-        self.predictor = KernelPredictor(space, points, points.take(slice(0)), centroids, ())
+        self.predictor = KernelPredictor(space, points, points.take(slice(0)), centroids, (), DAMPING)
         gaps = self.predictor.gaps(points)
         self._cell_of = gaps.argmin(axis=1)
         self._cells = [cells.cell_around(column, len(centroids)) for column in gaps.T]
         self._recently_used: list[int] = []
-        self._means = np.zeros((len(data), data.classes), dtype=np.float32)
-        self._means_now = self._means.copy()
-        """The held-out means at the present time. They differ from those at a row's own time after drift."""
+        self._means = np.zeros((len(KINDS_OF_MEAN), len(data), data.classes), dtype=np.float32)
         self._variances = self._padded_variances(len(data))
         self._learn(data, list(range(len(centroids))))
 
@@ -115,8 +120,7 @@ class GaussianProcess(Classifier):
             self.predictor = replace(self.predictor, recent=self.predictor.recent.extended(points))
             gaps = self.predictor.gaps(points)
             self._cell_of = np.concatenate([self._cell_of, gaps.argmin(axis=1)])
-            more = (0, len(points)), (0, 0)
-            self._means, self._means_now = np.pad(self._means, more), np.pad(self._means_now, more)
+            self._means = np.pad(self._means, ((0, 0), (0, len(points)), (0, 0)))
             self._variances = self._padded_variances(len(data))
             for cell, column in zip(self._cells, gaps.T, strict=True):
                 cell.rows = np.concatenate([cell.rows, held + np.flatnonzero(column <= cell.max_gap)])
@@ -126,8 +130,7 @@ class GaussianProcess(Classifier):
 
     def checkpoint(self) -> Arrays:
         return {
-            "means": self._means.copy(),
-            "means_now": self._means_now.copy(),
+            "held_out": self._means.copy(),
             "variances": self._variances.copy(),
             "ridge": np.array(self._ridge),
             "cell_of": self._cell_of,
@@ -138,15 +141,24 @@ class GaussianProcess(Classifier):
 
     def resume(self, data: TrainingSet, predictor: KernelPredictor, arrays: Arrays) -> None:
         self.predictor, self._ridge, self._cell_of = predictor, float(arrays["ridge"]), arrays["cell_of"]
-        self._means, self._variances = arrays["means"].copy(), arrays["variances"].copy()
-        self._means_now = arrays["means_now"].copy()
+        self._means, self._variances = arrays["held_out"].copy(), arrays["variances"].copy()
         rows = np.split(arrays["cell_rows"].astype(np.intp), arrays["cell_ends"][:-1])
         self._cells, self._recently_used = list(map(cells.Cell, rows, arrays["max_gaps"].tolist())), []
         # A cell's regression is computed when an answer next falls in it. `geometry` needs a lone one now.
         self._learn(data, [0] if len(rows) == 1 else [])
 
     def logits_as_served(self, rows: Ints) -> Floats:
-        return LOGITS_PER_UNIT * self._means_now[rows]
+        return damped(LOGITS_PER_UNIT * self._means[AS_SERVED, rows], self.predictor.damping)
+
+    def logits_for_judging(self, rows: Ints | slice) -> Floats:
+        return self._cautious_logits(WITHOUT_AUDITS, rows)
+
+    def _cautious_logits(self, kind: int, rows: Ints | slice) -> Floats:
+        """Held-out logits, which are less confident where the variance is high."""
+        usual = self._variances.mean()
+        scales = np.sqrt(2 * usual / (self._variances[rows, None] + usual)).astype(np.float32)
+        logits: Floats = scales * damped(LOGITS_PER_UNIT * self._means[kind, rows], self.predictor.damping)
+        return logits
 
     def geometry(self) -> Geometry:
         explained = self._explained if len(self._cells) == 1 else None
@@ -189,27 +201,33 @@ class GaussianProcess(Classifier):
             coefficients = LOGITS_PER_UNIT * regression.coefficients
             stacked = [coefficients * remaining[cell.rows, None], BIAS * coefficients.sum(axis=0)]
             expansions[number] = KernelExpansion(cell.rows, np.vstack(stacked, dtype=np.float32))
-            own = self._cell_of[cell.rows] == number
-            means, variances = regression.left_out(data.groups[cell.rows])
-            self._means[cell.rows[own]], self._variances[cell.rows[own]] = means[own], variances[own]
-            # A crowded cell may not train on all of its own rows. It predicts the others directly.
-            if own.sum() < np.count_nonzero(self._cell_of == number):
-                rest = np.setdiff1d(np.flatnonzero(self._cell_of == number), cell.rows)
-                logits = expansions[number].logits(*map(self.predictor.points, (cell.rows, rest)))
-                self._means[rest] = logits / LOGITS_PER_UNIT
-            self._means_now[self._cell_of == number] = self._means[self._cell_of == number]
-            # An audit from before a drift is easy at its own time, which would flatter today's model.
-            is_faded_audit = own & (remaining[cell.rows] < 1) & np.isin(cell.rows, data.audited)
-            if len(old := np.flatnonzero(is_faded_audit)):
-                cross = self._covariance_now(cell, self.predictor.points(cell.rows[old]))
-                self._means_now[cell.rows[old]] = regression.left_out_at(
-                    cross, old, data.groups[cell.rows], means
-                )
+            self._hold_out(number, regression, expansions[number], remaining)
         self.predictor = replace(self.predictor, cells=tuple(expansions.values()))
-        # A prediction with a high variance is made less confident.
-        usual = self._variances.mean()
-        scales = LOGITS_PER_UNIT * np.sqrt(2 * usual / (self._variances + usual))
-        self.logits = self._means * scales[:, None].astype(np.float32)
+        self.logits = self._cautious_logits(AT_OWN_TIME, slice(None))
+
+    def _hold_out(
+        self, number: int, regression: Regression, expansion: KernelExpansion, remaining: Floats
+    ) -> None:
+        """Work out the held-out means of a cell's own rows."""
+        data, cell = self._data, self._cells[number]
+        rows, groups, own = cell.rows, data.groups[cell.rows], self._cell_of[cell.rows] == number
+        means, variances = regression.left_out(groups)
+        self._means[:, rows[own]], self._variances[rows[own]] = means[own], variances[own]
+        # A crowded cell may not train on all of its own rows. It predicts the others directly.
+        if own.sum() < np.count_nonzero(self._cell_of == number):
+            rest = np.setdiff1d(np.flatnonzero(self._cell_of == number), rows)
+            self._means[:, rest] = (
+                expansion.logits(*map(self.predictor.points, (rows, rest))) / LOGITS_PER_UNIT
+            )
+        audited = np.isin(groups, data.groups[data.audited])
+        if audited.any() and data.noise[rows[own & ~audited]].any():
+            self._means[WITHOUT_AUDITS, rows[own]] = regression.left_out(groups, np.flatnonzero(audited))[0][
+                own
+            ]
+        # An audit from before a drift is easy at its own time, which would flatter today's model.
+        if len(old := np.flatnonzero(own & audited & (remaining[rows] < 1))):
+            cross = self._covariance_now(cell, self.predictor.points(rows[old]))
+            self._means[AS_SERVED, rows[old]] = regression.left_out_at(cross, old, groups, means)
 
     def _regress(self, cell: cells.Cell, data: TrainingSet, weights: Floats) -> Regression | None:
         """Update the cell's regression and return it, or return None if nothing has changed."""

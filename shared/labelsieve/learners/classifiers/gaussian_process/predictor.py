@@ -15,6 +15,18 @@ KERNELS_PER_BLOCK = 1 << 16
 MIN_BLOCK_ROWS = 256
 KEPT_BYTES = 40_000_000
 """The bound on the dense parts of the cells' cached points. The rare terms of texts take as much again."""
+LOGITS_PER_UNIT = 8.0
+"""The factor that turns the regression's means into logits."""
+
+
+def damped(logits: Floats, damping: float) -> Floats:
+    """Shrink the rows in which the regression gives some class a share below zero. No label changes.
+
+    Such a row is an extrapolation. Its leading class overshoots too, so it would seem surest of all.
+    """
+    deficits = (-logits.min(axis=1, keepdims=True) / LOGITS_PER_UNIT - 1 / logits.shape[1]).clip(0)
+    shrunk: Floats = logits / (1 + damping * deficits)
+    return shrunk
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +57,8 @@ class KernelPredictor(FittedClassifier):
     """The labelled events that came after the last refit. They are stored apart, as they change often."""
     centroids: Floats
     cells: tuple[KernelExpansion, ...]
+    damping: float = 0.0
+    """See `damped`. Models of formats 1 and 2 have none."""
     _gathered: dict[int, Points] = field(default_factory=dict, init=False)
 
     def points(self, rows: Ints) -> Points:
@@ -71,7 +85,9 @@ class KernelPredictor(FittedClassifier):
         return gaps
 
     def logits(self, events: Batch) -> Floats:
-        points = self.space.transform(events)
+        return damped(self._undamped(self.space.transform(events)), self.damping)
+
+    def _undamped(self, points: Points) -> Floats:
         if len(self.cells) == 1:
             return self.cells[0].logits(self._centres(0), points)
         nearest = self.gaps(points).argmin(axis=1)
@@ -90,7 +106,7 @@ class KernelPredictor(FittedClassifier):
         arrays |= {**nested("fitted", self.fitted.dump()), **nested("recent", self.recent.dump())}
         for number, cell in enumerate(self.cells):
             arrays |= {f"{number}/rows": cell.rows, f"{number}/coefficients": cell.coefficients}
-        return settings, arrays
+        return settings | {"damping": self.damping}, arrays
 
     @classmethod
     def load(cls, settings: dict[str, Any], arrays: Arrays) -> Self:
@@ -99,4 +115,5 @@ class KernelPredictor(FittedClassifier):
             KernelExpansion(arrays[f"{n}/rows"], arrays[f"{n}/coefficients"]) for n in range(len(centroids))
         )
         fitted, recent = (Points.load(under(name, arrays)) for name in ("fitted", "recent"))
-        return cls(FeatureSpace.load(settings, under("space", arrays)), fitted, recent, centroids, cells)
+        space = FeatureSpace.load(settings, under("space", arrays))
+        return cls(space, fitted, recent, centroids, cells, settings.get("damping", 0.0))
