@@ -23,7 +23,10 @@ from labelsieve.learners.regression import Regression
 from labelsieve.learners.timeline import BIAS
 
 DAMPING = 4.0
-"""A share of -0.25 halves a row's logits. With less, many errors on nursery have the highest confidences."""
+"""In an audited task, a share of -0.25 halves an event's logits. With less, errors are among the surest.
+
+Answers are judged without it, as a wrong answer makes its neighbours overshoot and would then hide.
+"""
 AT_OWN_TIME, AS_SERVED, WITHOUT_AUDITS = KINDS_OF_MEAN = range(3)
 """Each row has three held-out means. The first two differ only after drift, and the third judges answers."""
 MAX_CHARACTERS = 3_000_000
@@ -83,7 +86,8 @@ class GaussianProcess(Classifier):
         self._ridge, space = max(metric.ridge, self._least_ridge), metric.space()
         points = space.transform(data.events)
         centroids = cells.centroids(points, data.rng)
-        self.predictor = KernelPredictor(space, points, points.take(slice(0)), centroids, (), DAMPING)
+        damping = DAMPING if data.is_audited else 0.0
+        self.predictor = KernelPredictor(space, points, points.take(slice(0)), centroids, (), damping)
         gaps = self.predictor.gaps(points)
         self._cell_of = gaps.argmin(axis=1)
         self._cells = [cells.cell_around(column, len(centroids)) for column in gaps.T]
@@ -156,8 +160,8 @@ class GaussianProcess(Classifier):
     def _cautious_logits(self, kind: int, rows: Ints | slice) -> Floats:
         """Held-out logits, which are less confident where the variance is high."""
         usual = self._variances.mean()
-        scales = np.sqrt(2 * usual / (self._variances[rows, None] + usual)).astype(np.float32)
-        logits: Floats = scales * damped(LOGITS_PER_UNIT * self._means[kind, rows], self.predictor.damping)
+        scales = LOGITS_PER_UNIT * np.sqrt(2 * usual / (self._variances[rows, None] + usual))
+        logits: Floats = self._means[kind, rows] * scales.astype(np.float32)
         return logits
 
     def geometry(self) -> Geometry:

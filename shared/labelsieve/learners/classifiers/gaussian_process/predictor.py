@@ -58,7 +58,6 @@ class KernelPredictor(FittedClassifier):
     centroids: Floats
     cells: tuple[KernelExpansion, ...]
     damping: float = 0.0
-    """See `damped`. Models of formats 1 and 2 have none."""
     _gathered: dict[int, Points] = field(default_factory=dict, init=False)
 
     def points(self, rows: Ints) -> Points:
