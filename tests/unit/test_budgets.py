@@ -3,6 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelsieve import Answer
+from labelsieve.asking.budgets import Meter
+from labelsieve.task import Budget
 from tests.support.loops import CLASSES, Clock, answer_truly, blobs, make_loop, truth, with_examples
 
 HOUR = 3600
@@ -168,3 +170,17 @@ def test_none_of_these_reaches_the_expert_only_while_it_stands():
         assert [asked.purpose for asked in loop.ask()] == ["review"]
         loop.receive([Answer(question.id, "one", None, f"not {name}", supersedes=name, undo=True)])
         assert (loop.ask(), loop.unanswered(), loop.status().cost["expert"]) == ([], [question], 0)
+
+
+def test_what_is_spare_of_a_rate_is_spent_evenly_and_saved_up_while_nobody_asks():
+    meter, day = Meter(Budget(rate="480/day")), 86400
+
+    def spend(now):
+        for _ in range(count := meter.spare(now, 0)):
+            meter.charge(now)
+        return count
+
+    # The first lump comes back all at once, but is spent again by the hour.
+    assert [spend(0), spend(day - 1)] == [336, 0]
+    assert [spend(day - 1 + hour * 3600) for hour in (1, 2, 3, 8)] == [20, 20, 20, 100]
+    assert spend(3 * day) == 336

@@ -145,7 +145,7 @@ def test_a_close_rival_stays_once_there_are_audits():
     plain = cases(chatty, labels, {"ann": 0.2})
     audited = [replace(case, audited=row < 40) for row, case in enumerate(plain)]
     before, after = (set(taught(given).insight().classifiers) for given in (plain, audited))
-    assert after - before == {"linear"}
+    assert after - before == {"additive", "linear"}
     assert "naive-bayes" not in after
 
 

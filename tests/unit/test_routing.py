@@ -114,7 +114,7 @@ def test_an_event_that_lacks_a_field_or_has_a_strange_value_is_never_sure():
         routing={"precision": 0.9},
         extra=lambda rng: {"y": rng.normal(), "kind": "pq"[rng.integers(2)]} | spoilt,
     )
-    assert scene.flow(20).certified
+    assert scene.flow(30).certified
     whole = {"x": 2.5, "y": 0.0, "kind": "p"}
     records = [whole, whole | {"y": None}, {"x": 2.5, "y": 0.0}, whole | {"kind": "ERROR"}]
     assert [found.sure for found in scene.loop.predict(records)] == [True, False, False, False]

@@ -52,6 +52,13 @@ def test_updates_give_the_same_leave_one_out_as_refitting_without_each_row():
         assert means[row] == pytest.approx(weights @ targets[rest])
         assert variances[row] == pytest.approx(1 - weights @ covariance[rest, row], abs=1e-6)
 
+    hidden = groups % 3 == 0
+    means, _ = regression.left_out(groups, np.flatnonzero(hidden))
+    for row in range(0, 160, 13):
+        rest = (groups != groups[row]) & (hidden[row] | ~hidden)
+        weights = np.linalg.solve((covariance + np.diag(noise))[rest][:, rest], covariance[rest, row])
+        assert means[row] == pytest.approx(weights @ targets[rest])
+
 
 @pytest.mark.parametrize("width", [4, 200], ids=["mixed", "stretched"])
 def test_the_gradient_of_the_search_matches_its_differences(width):

@@ -1,9 +1,11 @@
 """`sure` is withdrawn when it stops being true or nobody checks it, and only audits bring it back."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
-from labelsieve import Event, Loop, Outcome
+from labelsieve import Answer, Event, Loop, Outcome
 from labelsieve.assurance.alarms import DisagreementTest
 from labelsieve.assurance.audit_log import Audit, settled
 from labelsieve.core.messages import NO_NOTES
@@ -48,6 +50,55 @@ def test_the_first_drift_checks_come_faster_so_that_an_early_drift_is_found():
     early = scene.loop.status().totals.label_questions
     scene.flow(20)
     assert early >= 150 > scene.loop.status().totals.label_questions - early > 0
+
+
+@pytest.mark.parametrize(("team", "opinions"), [("a", 1), ("ab", 2), ("abcd", 3)])
+def test_a_disputed_drift_check_goes_to_other_labellers_until_one_agrees(team, opinions):
+    scene = Scene(routing={"precision": 0.9}, budget=BUDGET | {"labeller": {"share": 0.5}})
+    loop, said = scene.loop, defaultdict(list)
+    learner = learner_of(loop)
+    learner.learn, learner.plan = lambda *_: None, lambda *_: Plan()
+    for _ in range(20):
+        loop.classify(stream(200, scene.rng)[0])
+        # Asking twice must not put the same dispute to two people.
+        while asked := [*loop.ask(), *loop.ask()]:
+            for question in asked:
+                name = str(scene.rng.choice([name for name in team if name not in question.exclude]))
+                agrees = question.role == "expert" or scene.rng.random() > 0.3
+                prediction = question.notes.prediction
+                loop.receive([Answer(question.id, name, prediction if agrees else other(prediction))])
+                if question.role == "labeller":
+                    said[question.event.id].append(agrees)
+    assert all(not any(answers[:-1]) for answers in said.values())
+    # The first checks get no other opinion, as too few have answered to tell who is at work.
+    assert {len(answers) for answers in list(said.values())[50:] if not answers[-1]} == {opinions}
+
+
+def alarms(rng, opinions, wrong_shares, error=lambda rng: 0.3):
+    """The events at which the test raises an alarm. Each event is wrong with its own share as the chance."""
+    test, found = DisagreementTest(), set()
+    for at, share in enumerate(wrong_shares):
+        is_wrong, chance = rng.random() < share, error(rng)
+        for earlier in range(opinions):
+            test.add(at, "ann", 2, agreed=(agreed := is_wrong == (rng.random() < chance)), earlier=earlier)
+            if agreed:
+                break
+        found.add(test.alarm_at)
+    return found - {None}
+
+
+def test_other_opinions_find_a_drift_in_under_half_as_many_events():
+    rng, shares = np.random.default_rng(0), [0.02] * 1000 + [0.5] * 1000
+
+    def delay(opinions):
+        return min((at - 1000 for at in alarms(rng, opinions, shares) if at >= 1000), default=1000)
+
+    one, three = (np.median([delay(n) for _ in range(15)]) for n in (1, 3))
+    assert 0 < 2 * three < one
+
+
+def test_labellers_who_all_err_on_the_same_events_raise_no_alarm():
+    assert not alarms(np.random.default_rng(0), 3, [0.02] * 7000, lambda rng: rng.choice([0.9, *[0.02] * 4]))
 
 
 def test_events_from_before_a_suspension_are_not_audited_to_end_it():

@@ -56,9 +56,11 @@ class Meter:
         self.open: set[str] = set()
         """The ids of the questions that count toward `max_open`."""
         self._latest_charges: list[float] = []
+        self._earned, self._earned_at = 0.0, -math.inf
+        """How far the spending is behind an even pace, and when that was worked out."""
 
     def charge(self, at: float) -> None:
-        self.spent += 1
+        self.spent, self._earned = self.spent + 1, max(0.0, self._earned - 1)
         if self.period:
             insort(self._latest_charges, at)
             del self._latest_charges[: bisect_right(self._latest_charges, at - self.period)]
@@ -79,9 +81,16 @@ class Meter:
         return max(0, min(limits))
 
     def spare(self, now: float, events: int) -> int:
-        """How many questions are available beyond those that are kept in hand for a burst of drift checks."""
+        """How many questions may be asked without leaving too few for a burst of drift checks.
+
+        Some are kept in hand. The rest of a rate is spent evenly, because what is spent in one lump comes
+        back in one lump, and checks would wait for most of a period.
+        """
         size = min(self.count, self.total or UNLIMITED, (self.share or 0) * events or UNLIMITED)
-        return max(0, self.available(now, events) - int(min(MOST_IN_HAND, SHARE_IN_HAND * size)))
+        spare = max(0, self.available(now, events) - int(min(MOST_IN_HAND, SHARE_IN_HAND * size)))
+        earned = max(0.0, now - self._earned_at) * self.count / self.period if self.period else math.inf
+        self._earned, self._earned_at = min(self._earned + earned, spare), now
+        return int(self._earned)
 
     def allowance(self, now: float, events: int) -> int:
         """How many of the available questions may be asked now, given the limit on open ones."""

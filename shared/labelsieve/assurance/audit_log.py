@@ -1,9 +1,8 @@
 """The recent questions about randomly drawn events, with their answers."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, insort
 from collections.abc import Callable, Container, Iterator, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -117,31 +116,39 @@ class AuditLog:
         self.revision = 0
         """It rises with every change."""
         self._audits: dict[str, Audit] = {}
-        self._in_order: list[Audit] | None = []
+        self._in_order: list[Audit] = []
 
-    def track(self, history: History, now: float) -> None:
+    def track(self, history: History, now: float) -> list[Audit]:
+        """Take in an event's audits, and return those that have just been answered."""
+        answered = []
         for name, audit in self._find(history):
-            if audit.asked_at > now - self.window and audit != self._audits.get(name):
-                self._audits[name], self._in_order = audit, None
-                self.revision += 1
+            if audit.asked_at <= now - self.window or audit == (old := self._audits.get(name)):
+                continue
+            if old:
+                start = bisect_left(self._in_order, _place(old), key=_place)
+                del self._in_order[self._in_order.index(old, start)]
+            insort(self._in_order, audit, key=_place)
+            self._audits[name], self.revision = audit, self.revision + 1
+            if audit.answered and not (old and old.answered):
+                answered.append(audit)
+        return answered
 
     def forget(self, keys: Container[str]) -> None:
-        self._audits = {name: audit for name, audit in self._audits.items() if audit.key not in keys}
-        self._in_order = None
-        self.revision += 1
+        self._keep(lambda audit: audit.key not in keys)
 
     def within_window(self, now: float) -> list[Audit]:
         """Oldest first. Ties are broken by the event's key, so the order does not depend on the answers."""
-        if self._in_order is None:
-            self._in_order = sorted(
-                self._audits.values(), key=attrgetter("asked_at", "notes.events_seen", "key")
-            )
         if self._in_order and self._in_order[0].asked_at <= now - self.window:
-            self._audits = {name: a for name, a in self._audits.items() if a.asked_at > now - self.window}
-            expired = bisect_right(self._in_order, now - self.window, key=attrgetter("asked_at"))
-            self._in_order = self._in_order[expired:]
-            self.revision += 1
+            self._keep(lambda audit: audit.asked_at > now - self.window)
         return self._in_order
+
+    def _keep(self, wanted: Callable[[Audit], bool]) -> None:
+        self._audits = {name: audit for name, audit in self._audits.items() if wanted(audit)}
+        self._in_order, self.revision = list(filter(wanted, self._in_order)), self.revision + 1
+
+
+def _place(audit: Audit) -> tuple[float, int, str, int]:
+    return audit.asked_at, audit.notes.events_seen or 0, audit.key, len(audit.earlier)
 
 
 def settled(audits: Sequence[Audit], now: float) -> list[Audit]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from labelsieve.assurance.audit_log import Audit, AuditLog, audits_to, drift_checks, settled
+from labelsieve.assurance.audit_log import Audit, AuditLog, audits_to, settled
 from labelsieve.assurance.calibration import Calibration
 from labelsieve.assurance.certificate import RISK, certified_threshold, fewest_audits
 from labelsieve.assurance.examiner import Examiner
@@ -52,10 +52,9 @@ class Certifier:
     """Judges each model on the recent audits, and makes the policy that goes into its release."""
 
     def __init__(self, ledger: Ledger, held_out: Labelled | None) -> None:
-        task, window = ledger.task, seconds(ledger.task.audit.window)
-        self.audits = AuditLog(window, audits_to(task.routing.reference))
-        self._checks = AuditLog(window, drift_checks(task.routing.reference))
-        self.watch = Watch(ledger, self.audits, self._checks)
+        task = ledger.task
+        self.audits = AuditLog(seconds(task.audit.window), audits_to(task.routing.reference))
+        self.watch = Watch(ledger, self.audits)
         self.policy = Policy()
         """The latest one that `certify` made."""
         self.examined = NOTHING_CHECKED
@@ -77,11 +76,11 @@ class Certifier:
         now = self._ledger.store.now()
         for history in histories:
             self.audits.track(history, now)
-            self._checks.track(history, now)
+            self.watch.track_checks(history, now)
 
     def forget_erased(self) -> None:
         self.audits.forget(self._ledger.erased)
-        self._checks.forget(self._ledger.erased)
+        self.watch.checks.forget(self._ledger.erased)
         self._examiner, self._made_for = Examiner(self._ledger), ()
 
     def demand(self) -> Demand:

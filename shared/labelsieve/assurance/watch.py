@@ -1,16 +1,17 @@
 """Deciding when `sure` must be withdrawn, and when to look harder."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct, field
 
 from labelsieve.assurance.alarms import AUDIT_ALARM, DisagreementTest, Evidence, watch_audits
-from labelsieve.assurance.audit_log import Audit, AuditLog
+from labelsieve.assurance.audit_log import Audit, AuditLog, drift_checks
 from labelsieve.assurance.draws import Draws
 from labelsieve.assurance.routing_status import Cause
 from labelsieve.assurance.traffic import Histogram, TrafficClock
+from labelsieve.ledger.history import History
 from labelsieve.ledger.ledger import Ledger
 from labelsieve.task.settings import seconds
 
@@ -55,16 +56,16 @@ class Watch:
     so they only suspend `sure` until new audits have confirmed it.
     """
 
-    def __init__(self, ledger: Ledger, audits: AuditLog, checks: AuditLog) -> None:
-        self._ledger, self._audits, self._checks = ledger, audits, checks
+    def __init__(self, ledger: Ledger, audits: AuditLog) -> None:
+        self._ledger, self._audits = ledger, audits
+        self.checks = AuditLog(audits.window, drift_checks(ledger.task.routing.reference))
         self._state = msgspec.json.decode(ledger.store.get(STORED_AS) or b"{}", type=_Stored)
         self._latest = Histogram()
         self._by_audits = Evidence(None, 0.0)
         self._by_checks, self._by_outcomes = DisagreementTest(), DisagreementTest()
-        self._heard: Container[tuple[str, int]] = ()
-        """The drift checks that the test has had, as their keys and their numbers of earlier opinions."""
+        self._unheard: list[Audit] = []
+        """The answered drift checks that the test has not had yet."""
         self._audits_tested: tuple[object, ...] = ()
-        self._checks_tested = 0
 
     @property
     def recent(self) -> Histogram:
@@ -121,9 +122,12 @@ class Watch:
         in_a_hurry = self.is_suspicious() or not self._by_checks.knows_usual_rate
         return max(math.exp(2 * self._by_checks.log_odds), HURRY if in_a_hurry else 1.0)
 
+    def track_checks(self, history: History, now: float) -> None:
+        self._unheard += self.checks.track(history, now)
+
     def disputed(self) -> list[Audit]:
         """The drift checks whose disagreement calls for another opinion, newest first."""
-        latest = self._checks.within_window(self._ledger.store.now())[-LATEST_CHECKS:]
+        latest = self.checks.within_window(self._ledger.store.now())[-LATEST_CHECKS:]
         return [
             check
             for check in reversed({check.key: check for check in latest}.values())
@@ -152,8 +156,7 @@ class Watch:
     def update(self) -> None:
         """Run the tests again, if the audits or the drift checks have changed."""
         ledger, state, now = self._ledger, self._state, self._ledger.store.now()
-        audits, checks = self._audits.within_window(now), self._checks.within_window(now)
-        news: list[Audit] = []
+        audits, news = self._audits.within_window(now), self._hear_checks()
         if self._audits_tested != (revision := (self._audits.revision, ledger.changes)):
             self._audits_tested, classes, routing = revision, ledger.classes, ledger.task.routing
             seen = (audit for audit in audits if audit.was_sure and (audit.answered or audit.skipped))
@@ -162,19 +165,14 @@ class Watch:
                 min([routing.precision, *routing.classes.values()]),
             )
             news += audits
-        if self._checks_tested != self._checks.revision:
-            self._checks_tested = self._checks.revision
-            news += self._hear_checks(checks)
         latest = max((found.answered_at or 0.0 for found in news), default=0.0)
         if latest > state.checked_at:
             state.checked_at, state.unchecked.seconds = latest, 0.0
 
-    def _hear_checks(self, checks: Sequence[Audit]) -> list[Audit]:
+    def _hear_checks(self) -> list[Audit]:
         """Give the test the answers that it has not had, and return their checks."""
         state, classes, test = self._state, self._ledger.classes, self._by_checks
-        answered = {(check.key, len(check.earlier)): check for check in checks if check.answered_at}
-        news = [check for key, check in answered.items() if key not in self._heard]
-        self._heard = answered.keys()
+        news, self._unheard = self._unheard, []
         for check in sorted(news, key=lambda check: (check.answered_at, check.key)):
             if check.answered_at and check.truth:
                 agreed, earlier = check.is_right(classes), len(check.earlier)
