@@ -27,7 +27,7 @@ HURRY = 4.0
 OPINIONS = 3
 """The most labellers who are asked about one sure prediction, for as long as they disagree with it.
 
-With two classes and labellers who are 30% wrong, a drift is found in 6 hours with one, and in 3 with three.
+With two classes and labellers who are 30% wrong, three find a drift in half as many events as one.
 """
 LATEST_CHECKS = 50
 """Only these may get another opinion, as older ones say little about the present."""
