@@ -172,15 +172,15 @@ def test_none_of_these_reaches_the_expert_only_while_it_stands():
         assert (loop.ask(), loop.unanswered(), loop.status().cost["expert"]) == ([], [question], 0)
 
 
-def test_what_is_spare_of_a_rate_is_spent_evenly_and_saved_up_while_nobody_asks():
+def test_a_paced_rate_is_spent_evenly_and_saved_up_while_nobody_asks():
     meter, day = Meter(Budget(rate="480/day")), 86400
 
     def spend(now):
-        for _ in range(count := meter.spare(now, 0)):
+        for _ in range(count := meter.paced(now, 0)):
             meter.charge(now)
         return count
 
     # The first lump comes back all at once, but is spent again by the hour.
-    assert [spend(0), spend(day - 1)] == [336, 0]
+    assert [spend(0), spend(day - 1)] == [480, 0]
     assert [spend(day - 1 + hour * 3600) for hour in (1, 2, 3, 8)] == [20, 20, 20, 100]
-    assert spend(3 * day) == 336
+    assert spend(3 * day) == 480

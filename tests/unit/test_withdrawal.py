@@ -211,3 +211,18 @@ def test_only_audits_that_the_expert_passed_over_count_against_the_model():
     answered = [audit(0, 0.5), audit(2, 2.5), audit(60, 60.5), audit(99.95, 100)]
     audits = sorted([*answered, passed_over, while_away, still_open], key=lambda found: found.asked_at)
     assert settled(audits, 100) == [answered[0], passed_over, *answered[1:3]]
+
+
+def test_a_rate_is_paced_before_sure_comes_so_that_its_first_drift_checks_need_not_wait():
+    budget = {"labeller": {"rate": "96/day", "open": 100}, "expert": {"share": 0.007, "open": 100}}
+    scene, checks = Scene(budget=budget), []
+    learner_of(scene.loop).plan = lambda pool, allowance: Plan(ask=range(len(pool))[: allowance.labels])
+
+    def answer(truth, question):
+        checks.append(question.role == "labeller" and question.notes.sampling)
+        return truth
+
+    while not scene.flow(1, answer, seconds=HOUR).certified:
+        assert scene.loop.status().totals.events < 100_000
+    scene.flow(1, answer, seconds=HOUR)
+    assert any(checks)

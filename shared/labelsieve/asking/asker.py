@@ -53,6 +53,7 @@ class _Turn(NamedTuple):
     """How many events the stream has carried."""
     final: bool
     check_urgency: float
+    paces_labels: bool
 
 
 class Asker:
@@ -149,7 +150,8 @@ class Asker:
         """
         ledger = self._ledger
         now, seen = ledger.store.now(), ledger.events_seen()
-        turn = _Turn(learner, now, seen, final, demand.check_urgency * self._is_live_stream)
+        live = self._is_live_stream
+        turn = _Turn(learner, now, seen, final, demand.check_urgency * live, demand.nearly_sure and live)
         self._auditor.more_audits = demand.more_audits
         if demand.alarm_at > self._alarm_at:
             self._alarm_at = demand.alarm_at
@@ -280,8 +282,10 @@ class Asker:
         yield self._ask_again(labeller, orphans, "label", turn, CLASS_UNDONE)
 
         labels = labeller.allowance(labeller.others, now, seen)
-        if labeller is self._checker and turn.check_urgency and not turn.final:
-            labels = min(labels, labeller.whole.spare(now, seen))
+        if labeller is self._checker and turn.paces_labels and not turn.final:
+            labels = min(labels, labeller.whole.paced(now, seen))
+            if turn.check_urgency:
+                labels = min(labels, labeller.whole.spare(now, seen))
         reviews = reviewer.allowance(reviewer.others, now, seen) if reviewer else 0
         allowance = Allowance(labels, reviews, seen, turn.final, labeller.cost, self.people["expert"].cost)
         if isinstance(labeller, People):

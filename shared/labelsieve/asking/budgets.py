@@ -81,15 +81,17 @@ class Meter:
         return max(0, min(limits))
 
     def spare(self, now: float, events: int) -> int:
-        """How many questions may be asked without leaving too few for a burst of drift checks.
-
-        Some are kept in hand. The rest of a rate is spent evenly, because what is spent in one lump comes
-        back in one lump, and checks would wait for most of a period.
-        """
+        """How many questions are available beyond those that are kept in hand for a burst of drift checks."""
         size = min(self.count, self.total or UNLIMITED, (self.share or 0) * events or UNLIMITED)
-        spare = max(0, self.available(now, events) - int(min(MOST_IN_HAND, SHARE_IN_HAND * size)))
+        return max(0, self.available(now, events) - int(min(MOST_IN_HAND, SHARE_IN_HAND * size)))
+
+    def paced(self, now: float, events: int) -> int:
+        """How many of the available questions an even pace allows. What nobody asks for is saved up.
+
+        A rate that is spent in one lump comes back in one lump, so a drift check would wait most of a period.
+        """
         earned = max(0.0, now - self._earned_at) * self.count / self.period if self.period else math.inf
-        self._earned, self._earned_at = min(self._earned + earned, spare), now
+        self._earned, self._earned_at = min(self._earned + earned, self.available(now, events)), now
         return int(self._earned)
 
     def allowance(self, now: float, events: int) -> int:

@@ -33,6 +33,8 @@ RETURN_RISK = RISK / 10
 """A lost certificate returns only at this risk, or a model that just passes would lose it again and again."""
 FIRM_RISK = RISK / 100
 """A certificate is firm if it would also pass at this risk. Chance alone then seldom takes it away."""
+NEAR_RISK = 0.25
+"""A model that would pass at this risk may be certified within a day or two, and then needs drift checks."""
 
 
 class Demand(NamedTuple):
@@ -44,6 +46,8 @@ class Demand(NamedTuple):
     """A multiple of the usual pace of drift checks. It is 0 while no prediction would be sure."""
     alarm_at: float = 0.0
     """When a change was last found. An audit of an earlier event cannot show that all is well again."""
+    nearly_sure: bool = False
+    """Something is certified or soon may be, so the labellers' budget must last through its period."""
     disputed: Sequence[Audit] = ()
     """The drift checks that call for another opinion."""
 
@@ -69,7 +73,7 @@ class Certifier:
         """Those of them that were asked since `sure` was last suspended or lost."""
         self._unconfirmed = 0
         """How many more audits it takes to end a suspension."""
-        self._is_firm = False
+        self._is_firm = self._is_near = False
         self._made_for: tuple[object, ...] = ()
 
     def track(self, histories: Sequence[History]) -> None:
@@ -90,9 +94,11 @@ class Certifier:
             self.watch.alarm_at or 0.0, suspension[0] if suspension and suspension[1] != "lapse" else 0.0
         )
         if not policy.has_threshold:
-            return Demand(more_audits=True, alarm_at=alarm_at)
+            return Demand(more_audits=True, alarm_at=alarm_at, nearly_sure=self._is_near)
         in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
-        return Demand(in_doubt, self.watch.urgency(), alarm_at, self.watch.disputed())
+        return Demand(
+            in_doubt, self.watch.urgency(), alarm_at, nearly_sure=True, disputed=self.watch.disputed()
+        )
 
     def certify(
         self,
@@ -189,10 +195,7 @@ class Certifier:
         changed_at = max(filter(None, (suspended_at, self.watch.lost_at)), default=None)
         self._evidence, self._since_change = checked.take(complete), since(changed_at)
         thresholds = self._lowest_thresholds(may_have_changed=changed_at is not None)
-        self._is_firm = any(
-            None not in self._thresholds(own, FIRM_RISK).values()
-            for own in (self._evidence, self._since_change)
-        )
+        self._is_firm, self._is_near = self._would_pass(FIRM_RISK), self._would_pass(NEAR_RISK)
         known = checked.take(checked.has_truth)
         calibration = Calibration.fit(known.confidences, known.right, known.weights)
         policy = Policy(thresholds.pop(OTHER_CLASSES), calibration, thresholds, required)
@@ -223,6 +226,10 @@ class Certifier:
             audits = self._evidence if lowest == by_all else self._since_change
             self.watch.hear_pass(steady=self._is_steady(audits), by_all_audits=lowest == by_all)
         return lowest
+
+    def _would_pass(self, risk: float) -> bool:
+        tested = self._evidence, self._since_change
+        return any(None not in self._thresholds(audits, risk).values() for audits in tested)
 
     def _is_steady(self, audits: Checked) -> bool:
         return len(audits) >= STEADY_MULTIPLE * fewest_audits(self._ledger.task.routing.precision)
