@@ -172,7 +172,11 @@ def test_a_model_that_has_learned_a_change_is_certified_by_the_audits_since():
     status = scene.loop.status()
     assert (status.report.routing.withdrawn_by, scene.truly()[0]) == ("evidence", 0)
     assert "pin an earlier one" in next_step(status)
-    assert scene.flow(20, lambda truth, _: other(truth)).certified
+    # The old audits then count neither in today's accuracy nor in the forecast.
+    routing = scene.flow(3, lambda truth, _: other(truth))
+    assert (routing.certified, routing.audits_missing <= 100) == (False, True)
+    assert scene.loop.status().report.today.low > 0.6
+    assert scene.flow(17, lambda truth, _: other(truth)).certified
     assert scene.truly()[1] < 0.1
 
 
@@ -226,3 +230,30 @@ def test_a_rate_is_paced_before_sure_comes_so_that_its_first_drift_checks_need_n
         assert scene.loop.status().totals.events < 100_000
     scene.flow(1, answer, seconds=HOUR)
     assert any(checks)
+
+
+def test_a_ruinous_import_is_no_lull_however_young_the_certificate():
+    scene = Scene(routing={"precision": 0.9})
+    while not (routing := scene.flow(1)).certified:
+        pass
+    assert routing.audits < 90
+    records, truths = stream(1500, scene.rng)
+    scene.loop.add_examples(records, [other(truth) for truth in truths])
+    report = scene.loop.status().report
+    assert (report.routing.withdrawn_by, report.today.high < 0.5) == ("evidence", True)
+
+
+def test_the_disputes_that_ended_a_certificate_are_not_followed_up_under_the_next():
+    scene, asked = certified(budget=BUDGET), []
+    scene.flow(20)
+    while not scene.flow(1, lambda truth, q: other(truth) if q.role == "labeller" else truth).withdrawn:
+        pass
+    earlier = set(scene._truths)
+    # Somebody else comes to work, who could give the second opinions.
+    for _ in range(10):
+        scene.clock.now += 60
+        scene.loop.classify(stream(200, scene.rng)[0])
+        asked += (questions := [q for q in scene.loop.ask() if q.role == "labeller"])
+        scene.loop.receive([Answer(q.id, "new", q.notes.prediction) for q in questions])
+    assert asked
+    assert not [q for q in asked if q.exclude and q.event.id in earlier]

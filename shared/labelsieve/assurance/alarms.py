@@ -1,4 +1,4 @@
-"""Noticing that sure predictions have got worse. Both tests are Page's cumulative sums (CUSUM)."""
+"""Noticing that sure predictions have got worse. Both alarms are Page's cumulative sums (CUSUM)."""
 
 import math
 from collections import defaultdict
@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+
+from labelsieve.core.batch import Bools
 
 WORSE_BY = np.array([2.0, 8.0])
 """The multiples of the allowed error rate that are watched for: a slight change and a gross one."""
@@ -26,6 +28,17 @@ With two classes, a whole one finds a drift hours later, and none nearly doubles
 """
 REMEMBERED_CHECKS = 2000
 """A usual rate rests on about this many of the latest checks, so that it follows a slow change in skill."""
+CLEAR_DIFFERENCE = 3.0
+"""In standard errors. It is more than the usual two, because the test is repeated after every audit."""
+
+
+def differ(before: Bools, after: Bools) -> bool:
+    """Whether a model is clearly right more often, or less often, on one of two sets of audits."""
+    if not (len(before) and len(after)):
+        return False
+    pooled = (before.sum() + after.sum()) / (len(before) + len(after))
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(before) + 1 / len(after)))
+    return bool(abs(before.mean() - after.mean()) > CLEAR_DIFFERENCE * error)
 
 
 class Evidence(NamedTuple):

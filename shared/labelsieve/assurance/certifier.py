@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
+from scipy.special import bdtr
 
+from labelsieve.assurance.alarms import differ
 from labelsieve.assurance.audit_log import Audit, AuditLog, audits_to, settled
 from labelsieve.assurance.calibration import Calibration
 from labelsieve.assurance.certificate import RISK, certified_threshold, fewest_audits
@@ -16,7 +18,7 @@ from labelsieve.assurance.policy import OTHER_CLASSES, Policy, RequiredFields
 from labelsieve.assurance.quality import NOTHING_CHECKED, Checked, check
 from labelsieve.assurance.routing_status import Cause, GroupStatus, RoutingStatus
 from labelsieve.assurance.watch import Watch
-from labelsieve.core.batch import join
+from labelsieve.core.batch import Bools, join
 from labelsieve.inputs.labelled import Labelled
 from labelsieve.learners.base import Learner, Model, OutOfSample
 from labelsieve.ledger.history import History
@@ -63,6 +65,8 @@ class Certifier:
         """The latest one that `certify` made."""
         self.examined = NOTHING_CHECKED
         """The predictions of that policy's model for the audited events."""
+        self.current = NOTHING_CHECKED
+        """Those of them that describe the stream as it is now, which after a change are the later ones."""
         self._ledger, self._examiner = ledger, Examiner(ledger)
         self._held_out = None
         if held_out and task.routing.held_out_is_representative:
@@ -74,6 +78,8 @@ class Certifier:
         self._unconfirmed = 0
         """How many more audits it takes to end a suspension."""
         self._is_firm = self._is_near = False
+        self._unsure_at = 0.0
+        """The last time at which no model was certified."""
         self._made_for: tuple[object, ...] = ()
 
     def track(self, histories: Sequence[History]) -> None:
@@ -96,9 +102,9 @@ class Certifier:
         if not policy.has_threshold:
             return Demand(more_audits=True, alarm_at=alarm_at, nearly_sure=self._is_near)
         in_doubt = not self._is_firm or policy.suspended or self.watch.is_suspicious()
-        return Demand(
-            in_doubt, self.watch.urgency(), alarm_at, nearly_sure=True, disputed=self.watch.disputed()
-        )
+        # More opinions on the predictions that ended an earlier certificate would count against this one.
+        disputed = self.watch.disputed(max(alarm_at, self._unsure_at))
+        return Demand(in_doubt, self.watch.urgency(), alarm_at, nearly_sure=True, disputed=disputed)
 
     def certify(
         self,
@@ -114,6 +120,8 @@ class Certifier:
         """
         watch, now = self.watch, self._ledger.store.now()
         watch.update()
+        if not self.policy.has_threshold:
+            self._unsure_at = now
         since = watch.alarm_at or -math.inf
         audits = [audit for audit in self.audits.within_window(now) if audit.asked_at > since]
         earlier = earlier or {}
@@ -178,11 +186,15 @@ class Certifier:
         checked, events = self.examined, self._examiner.batch
         times = {audit.key: audit.asked_at for audit in audits}
         asked_at = np.array([times[key] for key in events.ids])
+        changed_at = max(filter(None, (suspended_at, self.watch.lost_at)), default=None)
+        is_current = self._current_ones(asked_at > (changed_at or math.inf))
+        self.current = checked.take(is_current)
         # After an alarm, the held-out file no longer resembles the stream.
         if self._held_out and not self.watch.alarm_at:
             checked += check(model, self._held_out, self._ledger.classes, self._ledger.schema)
             events = join([events, self._held_out.events])
             asked_at = np.append(asked_at, np.full(len(self._held_out), -np.inf))
+            is_current = np.append(is_current, np.full(len(self._held_out), is_current.all()))
         # The older half says what is usual. So events with a new gap or value can be sure only once they
         # make up half of the evidence, and not as soon as one of them has been audited.
         older = np.argsort(asked_at, kind="stable")[: len(events) // 2]
@@ -192,11 +204,10 @@ class Certifier:
         def since(moment: float | None) -> Checked:
             return checked.take(complete & (asked_at > (moment or math.inf)))
 
-        changed_at = max(filter(None, (suspended_at, self.watch.lost_at)), default=None)
         self._evidence, self._since_change = checked.take(complete), since(changed_at)
         thresholds = self._lowest_thresholds(may_have_changed=changed_at is not None)
         self._is_firm, self._is_near = self._would_pass(FIRM_RISK), self._would_pass(NEAR_RISK)
-        known = checked.take(checked.has_truth)
+        known = checked.take(checked.has_truth & is_current)
         calibration = Calibration.fit(known.confidences, known.right, known.weights)
         policy = Policy(thresholds.pop(OTHER_CLASSES), calibration, thresholds, required)
         confirming = int(since(suspended_at).clears(policy).sum())
@@ -205,6 +216,12 @@ class Certifier:
             self.watch.hear_confirmation(suspended_at)
         policy = structs.replace(policy, suspended=self._unconfirmed > 0)
         return with_draw_weights(policy, self.watch.recent, self._ledger.task.routing.precision)
+
+    def _current_ones(self, are_later: Bools) -> Bools:
+        """Mark the examined audits that still describe the stream, given those since a possible change."""
+        right, suspension = self.examined.right, self.watch.suspension
+        has_changed = (suspension and suspension[1] != "lapse") or differ(right[~are_later], right[are_later])
+        return are_later if has_changed else np.ones_like(are_later)
 
     def _lowest_thresholds(self, *, may_have_changed: bool) -> dict[str, float | None]:
         """Run the tests, and tell the watch what they found.
@@ -221,7 +238,7 @@ class Certifier:
             for group in by_all
         }
         if set(lowest.values()) == {None}:
-            self.watch.hear_failure()
+            self.watch.hear_failure(gross=self._fails_grossly())
         else:
             audits = self._evidence if lowest == by_all else self._since_change
             self.watch.hear_pass(steady=self._is_steady(audits), by_all_audits=lowest == by_all)
@@ -230,6 +247,12 @@ class Certifier:
     def _would_pass(self, risk: float) -> bool:
         tested = self._evidence, self._since_change
         return any(None not in self._thresholds(audits, risk).values() for audits in tested)
+
+    def _fails_grossly(self) -> bool:
+        """Whether even the surest audits are clearly wrong more often than the precision allows."""
+        audits, precision = self._evidence, self._ledger.task.routing.precision
+        surest = np.argsort(-audits.confidences, kind="stable")[: fewest_audits(precision)]
+        return bool(len(surest) and bdtr(audits.right[surest].sum(), len(surest), precision) < FIRM_RISK)
 
     def _is_steady(self, audits: Checked) -> bool:
         return len(audits) >= STEADY_MULTIPLE * fewest_audits(self._ledger.task.routing.precision)
@@ -252,10 +275,12 @@ class Certifier:
         threshold = policy.threshold if group == OTHER_CLASSES else policy.class_thresholds.get(group)
         if threshold is None:
             tested = [self._evidence]
-            if len(self._since_change) >= fewest_audits(precision):
+            if len(self._since_change) >= fewest_audits(precision) or len(self.current) < len(self.examined):
                 tested.append(self._since_change)
+            risk = RETURN_RISK if self.watch.lost_at and not policy.has_threshold else RISK
             missing = (
-                audits_missing(group, self._of_group(own, group), policy, recent, precision) for own in tested
+                audits_missing(group, self._of_group(own, group), policy, recent, precision, risk)
+                for own in tested
             )
             return GroupStatus(precision, False, 0.0, None, min(filter(None, missing), default=None))
         if policy.suspended:

@@ -9,6 +9,7 @@ from labelsieve.assurance.quality import Checked
 from labelsieve.assurance.traffic import Histogram
 from labelsieve.core.batch import Floats
 from labelsieve.core.classes import MAX_CLASSES
+from labelsieve.learners.probabilities import TINY
 
 FOCUS_RISK, LEAST_FOCUS = 0.4, 0.2
 """Audits favour the surest events that should err at this part of the allowed rate, or the surest fifth."""
@@ -40,12 +41,17 @@ def with_draw_weights(policy: Policy, recent: Histogram, precision: float) -> Po
 
 
 def audits_missing(
-    group: str, so_far: Checked, policy: Policy, recent: Histogram, precision: float
+    group: str, so_far: Checked, policy: Policy, recent: Histogram, precision: float, risk: float
 ) -> int | None:
     """About how many more audits would certify a group of classes. None if even very many would not."""
-    bins = bins_of(so_far.confidences)
-    sizes = np.cumsum(np.bincount(bins, minlength=len(BIN_FLOORS)))
-    errors = np.cumsum(np.bincount(bins, ~so_far.right, len(BIN_FLOORS)))
+    bins, weights = bins_of(so_far.confidences), so_far.weights
+    counts, totals, squares, wrong = (
+        np.cumsum(np.bincount(bins, values, len(BIN_FLOORS))).clip(TINY)
+        for values in (None, weights, weights**2, weights * ~so_far.right)
+    )
+    # As in the test, weighted audits count as fewer equal ones. So will those to come.
+    sizes = totals**2 / squares
+    errors, efficiency = sizes * wrong / totals * (counts >= 1), sizes / counts
 
     def drawn(name: str) -> Floats:
         return recent.shares(name) * np.maximum(policy.draw_weights, policy.class_weights.get(name, 1.0))
@@ -60,10 +66,11 @@ def audits_missing(
         expected = np.cumsum(drawn(group) * _error_rates(policy)) / all_draws / np.maximum(reached, 1e-9)
         error_rates = (errors + FORECAST_PRIOR * expected) / (sizes + FORECAST_PRIOR)
     # So few audits cannot show a model to be too weak, so until then the forecast is a hopeful one.
-    if sizes[-1] < fewest_audits(precision):
+    if len(so_far) < fewest_audits(precision, risk):
         error_rates = np.minimum(error_rates, FOCUS_RISK * (1 - precision))
     for more in FORECASTS:
-        if passes(errors + more * reached * error_rates, sizes + more * reached, precision).any():
+        added = more * reached * efficiency
+        if passes(errors + added * error_rates, sizes + added, precision, risk).any():
             return more
     return None
 

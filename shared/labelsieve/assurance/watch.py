@@ -45,6 +45,8 @@ class _Stored(Struct):
     suspension: tuple[float, Cause] | None = None
     confirmed: float = 0.0
     """The time of the last suspension that audits have ended."""
+    passed: bool = False
+    """A model has been certified since `sure` was last lost."""
     steady: bool = False
     lost_at: float | None = None
 
@@ -96,7 +98,7 @@ class Watch:
 
     def hear_pass(self, *, steady: bool, by_all_audits: bool) -> None:
         """Note that a model was certified. If the old audits did that, the stream had not changed."""
-        self._state.steady = steady
+        self._state.passed, self._state.steady = True, steady
         if by_all_audits:
             self._state.lost_at = None
 
@@ -104,10 +106,11 @@ class Watch:
         """End a suspension for good. It then only marks a time at which the stream may have changed."""
         self._state.confirmed = self._state.lost_at = suspended_at
 
-    def hear_failure(self) -> None:
-        """Note that a model was not certified. A certificate that was not yet steady often ends by chance."""
-        if self._state.steady:
-            self._state.steady, self._state.lost_at = False, self._ledger.store.now()
+    def hear_failure(self, *, gross: bool) -> None:
+        """Note that a model was not certified. Chance often ends an unsteady certificate, but not grossly."""
+        state = self._state
+        if state.steady or (state.passed and gross):
+            state.passed, state.steady, state.lost_at = False, False, self._ledger.store.now()
 
     def is_suspicious(self) -> bool:
         """Whether anything hints at a change, short of an alarm."""
@@ -125,12 +128,12 @@ class Watch:
     def track_checks(self, history: History, now: float) -> None:
         self._unheard += self.checks.track(history, now)
 
-    def disputed(self) -> list[Audit]:
-        """The drift checks whose disagreement calls for another opinion, newest first."""
+    def disputed(self, since: float) -> list[Audit]:
+        """The drift checks after this time whose disagreement calls for another opinion, newest first."""
         latest = self.checks.within_window(self._ledger.store.now())[-LATEST_CHECKS:]
         return [
             check
-            for check in reversed({check.key: check for check in latest}.values())
+            for check in reversed({check.key: check for check in latest if check.asked_at > since}.values())
             if check.truth and not check.is_right(self._ledger.classes) and len(check.earlier) < OPINIONS - 1
         ]
 

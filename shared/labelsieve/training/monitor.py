@@ -47,7 +47,7 @@ class Monitor:
 
     def curve_is_due(self) -> bool:
         """Whether the learning curve needs another point, and there is something to measure it on."""
-        return self._curve.wants(self._ledger.labels) and bool(self._test or self._certifier.examined)
+        return self._curve.wants(self._ledger.labels) and bool(self._test or self._certifier.current)
 
     def follow(self, update: Update) -> None:
         """Take out of the learning curve what was measured on an audit that is now undone or corrected."""
@@ -64,7 +64,7 @@ class Monitor:
 
     def measure(self, release: Release | None, pinned: Release | None) -> None:
         """Measure a release's accuracy, overall and by class, unless that was done already."""
-        ledger, examined = self._ledger, self._certifier.examined
+        ledger, examined = self._ledger, self._certifier.current
         if release is self._measured[0] and examined is self._measured[1]:
             return
         self._measured, self._today, self._quality, self._progress = (release, examined), None, None, None
