@@ -174,7 +174,7 @@ def test_a_model_that_has_learned_a_change_is_certified_by_the_audits_since():
     assert "pin an earlier one" in next_step(status)
     # The old audits then count neither in today's accuracy nor in the forecast.
     routing = scene.flow(3, lambda truth, _: other(truth))
-    assert (routing.certified, routing.audits_missing <= 100) == (False, True)
+    assert (routing.certified, routing.within_reach) == (False, True)
     assert scene.loop.status().report.today.low > 0.6
     assert scene.flow(17, lambda truth, _: other(truth)).certified
     assert scene.truly()[1] < 0.1

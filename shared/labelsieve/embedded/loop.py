@@ -54,7 +54,8 @@ class Loop:
     """Classifies events, asks about a few, and learns from the answers. Use it from one thread at a time.
 
     With a `state` folder, each question and answer is on disk before its call returns. A second Loop on the
-    folder takes over from the first, unless either is `exclusive`: then the second is refused.
+    folder takes over from the first, unless either is `exclusive`: then the second is refused. `clock` gives the
+    time in seconds, so a test can let days pass.
 
     >>> task = Task.from_dict({"name": "sizes", "classes": ["small", "large"]})
     >>> with Loop(task) as loop:
@@ -154,8 +155,9 @@ class Loop:
     def ask(self, *, final: bool = False, wait: bool = True) -> list[Question]:
         """Return new questions for people, whose cost is already charged to their budgets.
 
-        Pass `final=True` when no more events will come, so that no budget is held back. This also calls the
-        language models. With `wait=False` it does not wait for them, and a later call takes their replies.
+        Put a question to nobody in its `exclude`. Pass `final=True` when no more events will come, so that no
+        budget is held back. This also calls the language models. With `wait=False` it does not wait for them,
+        and a later call takes their replies.
         """
         self._turn(Audience.EVERYONE, final=final)
         while wait and self.calling:

@@ -60,7 +60,10 @@ class Committee:
         everyone = {name: self.members.get(name) or kind(self._options) for name, kind in self._types.items()}
         suited = {name: member for name, member in everyone.items() if member.suits(data)}
         if not suited:
-            raise TaskError(f"learner.classifiers: none of {', '.join(everyone)} suits these events")
+            names = ", ".join(everyone)
+            raise TaskError(
+                f"learner.classifiers: none of {names} suits these events; remove the key to try all"
+            )
         active = {name: m for name, m in suited.items() if len(data) >= self._dropped_until.get(name, 0)}
         quick = {name: member for name, member in (active or suited).items() if member.quick}
         self.members = (quick if only_quick else {}) or active or suited
