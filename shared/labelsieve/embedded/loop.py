@@ -54,8 +54,8 @@ class Loop:
     """Classifies events, asks about a few, and learns from the answers. Use it from one thread at a time.
 
     With a `state` folder, each question and answer is on disk before its call returns. A second Loop on the
-    folder takes over from the first, unless either is `exclusive`: then the second is refused. `clock` gives the
-    time in seconds, so a test can let days pass.
+    folder takes over from the first, unless either is `exclusive`: then the second is refused. `clock`
+    gives the time in seconds, so a test can let days pass.
 
     >>> task = Task.from_dict({"name": "sizes", "classes": ["small", "large"]})
     >>> with Loop(task) as loop:
