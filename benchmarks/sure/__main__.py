@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.sure import days
 from benchmarks.sure.peers import compare
-from benchmarks.sure.runs import kept_run, results
+from benchmarks.sure.runs import ABLATIONS, kept_run, results
 from labelsieve.evaluation.charts import markdown_table
 
 SETS = ("letter", "adult", "online-shoppers", "nursery", "banking77", "agnews-crowd")
@@ -46,16 +46,24 @@ def coverage(sets, seeds):
     print(f"`automated` was off by {100 * np.mean([abs(s.automated - s.sure) for s in every]):.1f} points")
 
 
-def held_out(sets, seeds):
-    for name in sets or SETS:
-        ends = [
-            [kept_run(name, seed, held_out=held).snapshots[-1] for seed in seeds] for held in (False, True)
-        ]
-        figures = (
-            f"{percent([s.sure for s in own])} sure, {percent([s.accuracy for s in own])} right"
-            for own in ends
-        )
-        print("{}: out of fold {}; held out {}".format(name, *figures), flush=True)
+def ablations(sets, seeds):
+    rows = []
+    for mechanism, (_, usual_sets) in ABLATIONS.items():
+        for name in sets or usual_sets:
+            kept, gone = (
+                [snapshot for seed in seeds for snapshot in kept_run(name, seed, without=without).snapshots]
+                for without in (None, mechanism)
+            )
+            # A seed's two snapshots are not independent, so they are averaged first.
+            gains = 100 * np.reshape(
+                [a.sure - b.sure for a, b in zip(kept, gone, strict=True)], (-1, 2)
+            ).mean(1)
+            gain = f"{gains.mean():.1f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}"
+            short = (str(sum((s.precision or 1) < 0.95 for s in own)) for own in (kept, gone))
+            right = (f"{100 * np.mean([s.accuracy for s in own]):.1f}" for own in (kept, gone))
+            rows.append([mechanism, name, gain, *short, *right])
+    columns = ["Mechanism", "Set", "Gain in sure", "Short, with", "Without", "Accuracy, with", "Without"]
+    print(markdown_table(columns, rows))
 
 
 def strict(sets, seeds):
@@ -110,7 +118,7 @@ def peers(sets, seeds):
     compare(sets or SETS, seeds)
 
 
-SECTIONS = {f.__name__: f for f in (coverage, peers, held_out, strict, calibration, in_time)}
+SECTIONS = {f.__name__: f for f in (coverage, peers, ablations, strict, calibration, in_time)}
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """One run that buys labels and audits evenly, and judges its model on the test split as it goes."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,24 @@ from labelsieve.assurance.quality import check
 from labelsieve.core.batch import in_parts
 from labelsieve.evaluation.reproduce.cache import ResultCache
 from labelsieve.evaluation.teaching import taught
+from labelsieve.learners.classifiers import Classifier
+from labelsieve.learners.classifiers.additive import Additive
+from labelsieve.learners.classifiers.gaussian_process import classifier as process
 from labelsieve.learners.learner import SieveLearner
 
 ROWS, TEST_ROWS, LABELS, STEP = 6000, 6000, 1000, 100
 INCUMBENT_LABELS = 300
 BINS = 15
+ABLATIONS = {
+    "out of fold": ((SieveLearner, "predicts_out_of_sample", False), ["letter", "online-shoppers"]),
+    "judging without audits": (
+        (process.GaussianProcess, "logits_for_judging", Classifier.logits_for_judging),
+        ["letter"],
+    ),
+    "damping": ((process, "DAMPING", 0.0), ["nursery"]),
+    "additive": ((Additive, "suits", lambda *_: False), ["adult", "online-shoppers"]),
+}
+"""For each mechanism: the patch that takes it out, and the sets on which it should matter."""
 
 results = ResultCache(Path("build/sure"))
 
@@ -51,18 +65,18 @@ class Run(Struct):
     stream_precision: float | None
 
 
-def kept_run(name, seed, precision=0.95, audits=400, held_out=False, halves=2):
-    settings = name, seed, precision, audits, held_out, halves
+def kept_run(name, seed, precision=0.95, audits=400, without=None, halves=2):
+    settings = name, seed, precision, audits, without, halves
     return results.get("sieve", settings, Run, partial(_run, *settings))
 
 
-def _run(name, seed, precision, audits, held_out, halves):
+def _run(name, seed, precision, audits, without, halves):
     budget = {
         "labeller": {"share": LABELS / ROWS, "total": LABELS},
         "expert": {"share": audits / ROWS, "open": 100},
     }
     tables = {"budget": budget, "audit": {"share": 1}, "routing": {"precision": precision}}
-    with patch.object(SieveLearner, "predicts_out_of_sample", not held_out):
+    with patch.object(*ABLATIONS[without][0]) if without else nullcontext():
         stream = LabelledStream(name, seed, input={"incumbent": "old"}, **tables)
         # The incumbent is a model of a few other rows, so that its mistakes resemble ours.
         old = taught("sieve", {}, stream.data.take(range(len(stream.data))[-INCUMBENT_LABELS:])).model()

@@ -133,6 +133,8 @@ class CheckSampler:
 
     def draw(self, most: int, urgency: float, seen: int, now: float) -> list[tuple[Event, Notes]]:
         """The checks that are due at `urgency` times the usual pace, and at `most` so many."""
+        if not urgency:
+            self._sure.clear()  # Their certificate has ended, and they must not count against the next one.
         earned = self._unspent / self._pace.gap(now) * CHECK_SHARE * urgency
         # What a false suspicion has earned is not spent after it has been cleared.
         self._unspent, self._due = 0, min(min(self._due, urgency) + earned, MAX_CHECKS_DUE)

@@ -220,14 +220,12 @@ class GaussianProcess(Classifier):
         # A crowded cell may not train on all of its own rows. It predicts the others directly.
         if own.sum() < np.count_nonzero(self._cell_of == number):
             rest = np.setdiff1d(np.flatnonzero(self._cell_of == number), rows)
-            self._means[:, rest] = (
-                expansion.logits(*map(self.predictor.points, (rows, rest))) / LOGITS_PER_UNIT
-            )
+            logits = expansion.logits(*map(self.predictor.points, (rows, rest)))
+            self._means[:, rest] = logits / LOGITS_PER_UNIT
         audited = np.isin(groups, data.groups[data.audited])
         if audited.any() and data.noise[rows[own & ~audited]].any():
-            self._means[WITHOUT_AUDITS, rows[own]] = regression.left_out(groups, np.flatnonzero(audited))[0][
-                own
-            ]
+            unaided, _ = regression.left_out(groups, np.flatnonzero(audited))
+            self._means[WITHOUT_AUDITS, rows[own]] = unaided[own]
         # An audit from before a drift is easy at its own time, which would flatter today's model.
         if len(old := np.flatnonzero(own & audited & (remaining[rows] < 1))):
             cross = self._covariance_now(cell, self.predictor.points(rows[old]))
