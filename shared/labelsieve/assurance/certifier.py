@@ -205,7 +205,7 @@ class Certifier:
             return checked.take(complete & (asked_at > (moment or math.inf)))
 
         self._evidence, self._since_change = checked.take(complete), since(changed_at)
-        thresholds = self._lowest_thresholds(may_have_changed=changed_at is not None)
+        thresholds = self._lowest_thresholds()
         self._is_firm, self._is_near = self._would_pass(FIRM_RISK), self._would_pass(NEAR_RISK)
         known = checked.take(checked.has_truth & is_current)
         calibration = Calibration.fit(known.confidences, known.right, known.weights)
@@ -223,15 +223,19 @@ class Certifier:
         has_changed = (suspension and suspension[1] != "lapse") or differ(right[~are_later], right[are_later])
         return are_later if has_changed else np.ones_like(are_later)
 
-    def _lowest_thresholds(self, *, may_have_changed: bool) -> dict[str, float | None]:
-        """Run the tests, and tell the watch what they found.
+    def _risk(self) -> float:
+        """The risk that one test may take.
 
         If the stream has changed, the audits from before would hold the model back for a whole window. So
         the newer ones get a test of their own, and each test gets half of the risk.
         """
-        risk = RISK / 2 if may_have_changed else RISK
         if self.watch.lost_at and not self.policy.has_threshold:
-            risk = RETURN_RISK
+            return RETURN_RISK
+        return RISK / 2 if self.watch.suspension or self.watch.lost_at else RISK
+
+    def _lowest_thresholds(self) -> dict[str, float | None]:
+        """Run the tests, and tell the watch what they found."""
+        risk = self._risk()
         by_all, by_new = (self._thresholds(own, risk) for own in (self._evidence, self._since_change))
         lowest = {
             group: min((found for found in (by_all[group], by_new[group]) if found is not None), default=None)
@@ -277,9 +281,8 @@ class Certifier:
             tested = [self._evidence]
             if len(self._since_change) >= fewest_audits(precision) or len(self.current) < len(self.examined):
                 tested.append(self._since_change)
-            risk = RETURN_RISK if self.watch.lost_at and not policy.has_threshold else RISK
             missing = (
-                audits_missing(group, self._of_group(own, group), policy, recent, precision, risk)
+                audits_missing(group, self._of_group(own, group), policy, recent, precision, self._risk())
                 for own in tested
             )
             return GroupStatus(precision, False, 0.0, None, min(filter(None, missing), default=None))
