@@ -178,13 +178,15 @@ class LabelMemory:
         if len(changed) > len(new):
             votes = votes[:, ~np.isin(votes[0], changed)]
         rows, labellers, labels = np.hstack([votes, np.array(cast, dtype=np.intp).reshape(-1, 3).T])
+        # Until the expert has answered an audit, its event has taught the model nothing of the test.
+        audited = [case.audited and "expert" not in case.waiting for case in cases]
         self.rows = LabelledEvents(
             join([old.events, *self._arrived]),
             np.concatenate([old.positions, [case.position for case in new]]),
             Answers(trusted, rows, labellers, labels, len(self.classes)),
             self.classes,
             tuple(self._labellers),
-            np.union1d(old.audited, changed[[case.audited for case in cases]]) if cases else old.audited,
+            np.union1d(old.audited, changed[audited]) if cases else old.audited,
         )
         self._changed, self._arrived = set(), []
         return changed
