@@ -36,7 +36,7 @@ from .auth import require_expert
 from .backend import Backend, LabelledFile, RefusedError
 from .display import Display
 from .follower import LedgerCursor, read_changes
-from .overview import Overview, budget_state, overview
+from .overview import Overview, budget_states, overview
 from .queue import QuestionQueue
 
 POLL_SECONDS = 0.2
@@ -219,7 +219,7 @@ class DeskService:
             waiting=len(self.questions.free(who.name, queue, besides)),
             skipped=self.questions.skipped(who.name, queue),
             held=self.questions.held_by_others(who.name, queue),
-            budgets={role: budget_state(status) for role, status in report.budgets.items()} if report else {},
+            budgets=budget_states(self.task, report),
             waiting_for_expert=report.waiting_for_expert if report else 0,
             finished=bool(self.file and self.file.is_finished()),
         )

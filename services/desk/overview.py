@@ -14,6 +14,8 @@ from labelsieve.core.messages import OUTCOME, ROLES, Role
 from labelsieve.reporting.headlines import Headline, headlines, next_step
 from labelsieve.reporting.sentences import is_spent
 from labelsieve.reporting.status import LabellerStatus, Spending, Status
+from labelsieve.task import Task
+from labelsieve.training.report import Report
 
 from .accounts import Account
 from .api_bodies import BudgetState
@@ -56,6 +58,13 @@ def budget_state(budget: BudgetStatus) -> BudgetState:
     if budget.available:
         return "available"
     return "spent" if is_spent(budget) else "used_for_now"
+
+
+def budget_states(task: Task, report: Report | None) -> dict[Role, BudgetState]:
+    """Questions can come before the trainer's first report. Only a total of 0 is known to be spent then."""
+    if report is None:
+        return {role: "spent" for role in ROLES if task.budget.of(role).total == 0}
+    return {role: budget_state(status) for role, status in report.budgets.items()}
 
 
 def overview(status: Status, who: Account) -> Overview:
