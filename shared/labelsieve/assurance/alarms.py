@@ -14,7 +14,7 @@ WORSE_BY = np.array([2.0, 8.0])
 AUDIT_ALARM = math.log(400 * len(WORSE_BY))
 """At exactly the allowed error rate, a false alarm then takes over 400 audits on average."""
 CHECK_ALARM = 8.5
-"""A false alarm then takes about a year at the default budget, with labellers who are 30% wrong."""
+"""At the default budget, false alarms are then about three months apart, or more with few classes."""
 CHANGED_SHARE = 0.5
 """The share of sure predictions that the drift checks expect a change to make wrong."""
 POOLED_CHECKS = 20

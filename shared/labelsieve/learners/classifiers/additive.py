@@ -1,7 +1,7 @@
 """An additive model of a table: logistic regression on a broken line for each number, and on categories.
 
-It seldom changes a label. But where answers are noisy it ranks the safest predictions far better than trees
-or kernels do, so the audits certify more of them as sure.
+It seldom changes a label. But where answers are noisy, it helps the committee to rank the safest predictions,
+so the audits certify more of them as sure.
 """
 
 from dataclasses import dataclass, replace
